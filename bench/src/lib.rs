@@ -1,0 +1,1 @@
+//! The benchmark worker, its coordinator, and the stored results.

@@ -1,0 +1,3 @@
+//! The `railkeeper` command: parses the arguments and hands over to one subcommand.
+
+fn main() {}

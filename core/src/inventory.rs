@@ -1,0 +1,87 @@
+//! What a node has, seen through a policy: its rails, and the domains that they form.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    cpus::CpuSet,
+    ids::{DomainId, NumaNode, PciAddress, RailId},
+    rate::Gbps,
+};
+
+/// A node's rails and domains. Every rail is in exactly one domain.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Inventory {
+    /// In PCI order.
+    pub rails: Vec<Rail>,
+    /// In the PCI order of their first rails.
+    pub domains: Vec<Domain>,
+    /// The logical CPUs of each physical core.
+    pub cores: Vec<CpuSet>,
+    /// Whether the node has `/dev/infiniband/rdma_cm`.
+    pub rdma_cm: bool,
+}
+
+impl Inventory {
+    pub fn rail(&self, id: RailId) -> Option<&Rail> {
+        let index = self.rails.binary_search_by_key(&id, |rail| rail.id).ok()?;
+        Some(&self.rails[index])
+    }
+}
+
+/// One port of one RDMA device.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rail {
+    pub id: RailId,
+    /// The RDMA device's name, such as `mlx5_0`.
+    pub device: String,
+    pub domain: DomainId,
+    pub numa: Option<NumaNode>,
+    pub local_cpus: CpuSet,
+    /// The upstream port of the nearest PCIe switch above it.
+    pub switch: Option<PciAddress>,
+    /// The function that owns the port, if this is a virtual function.
+    pub physical_function: Option<PciAddress>,
+    /// The lowest of the port's payload rate and that of each PCIe link above it.
+    pub expected: Option<Gbps>,
+    /// The nearest GPUs.
+    pub gpus: Vec<PciAddress>,
+    pub health: Health,
+    /// Such as `/dev/infiniband/uverbs0`. A rail that has none cannot be handed out.
+    pub verbs_node: Option<String>,
+    /// The paths of its `umad` and `issm` nodes.
+    pub management_nodes: Vec<String>,
+}
+
+impl Rail {
+    /// The name that libraries take, such as `mlx5_0:1`.
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.device, self.id.port)
+    }
+}
+
+/// Whether a rail can be given to a job.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Health {
+    /// Its port is up. A topology file, which cannot say, gives this too.
+    Active,
+    /// Its port has never been up: most likely it has no cable.
+    Unused,
+    /// It was up and has failed, for this reason.
+    Failed(String),
+}
+
+/// Rails that cannot all run at full rate at once.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Domain {
+    /// The PCI address of the shared link, or another name for what the rails share.
+    pub id: DomainId,
+    /// The rails in it, by PCI address and port.
+    pub rails: Vec<RailId>,
+    /// Why these rails are one domain.
+    pub reason: String,
+    /// What the rails can carry in total, in Gb/s, if that is known.
+    #[serde(default, rename = "uplinkGbps", skip_serializing_if = "Option::is_none")]
+    pub uplink: Option<Gbps>,
+}

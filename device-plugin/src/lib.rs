@@ -1,0 +1,1 @@
+//! The node agent: serves pools to the kubelet and reports on its node.

@@ -1,0 +1,1 @@
+//! Reads a live or captured machine, or a topology file.

@@ -1,0 +1,1 @@
+//! The controllers for RailPolicy and RailBenchmark.
