@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     cpus::CpuSet,
     ids::{DomainId, NumaNode, PciAddress, RailId},
+    machine::{Fault, LinkType, PciId},
     rate::Gbps,
 };
 
@@ -51,6 +52,24 @@ pub struct Rail {
     pub verbs_node: Option<String>,
     /// The paths of its `umad` and `issm` nodes.
     pub management_nodes: Vec<String>,
+    /// What is behind [`Health::Failed`]. Not every fault is a reason to alarm the holder.
+    pub fault: Option<Fault>,
+    /// The port that carries its traffic: its own, unless it is a virtual function.
+    pub physical_port: RailId,
+    /// Its number among its physical function's virtual functions.
+    pub vf_index: Option<u16>,
+    pub vendor: Option<PciId>,
+    /// The PCI device ID.
+    pub model: Option<PciId>,
+    pub driver: Option<String>,
+    pub netdev: Option<String>,
+    pub link_type: Option<LinkType>,
+    /// The highest nominal rate seen on its port.
+    pub rate: Option<Gbps>,
+    /// The payload rate of its card's PCIe link.
+    pub card_link: Option<Gbps>,
+    /// Whether it shares a switch with a GPU.
+    pub near_gpu: bool,
 }
 
 impl Rail {
