@@ -1,13 +1,16 @@
 //! The types and every decision of railkeeper, as pure functions: no I/O and no clock.
 
+pub mod allocation;
 pub mod contention;
 pub mod cpus;
 mod domains;
 pub mod health;
 pub mod ids;
 pub mod inventory;
+pub mod labels;
 pub mod machine;
 pub mod payload;
 pub mod planes;
+pub mod pool;
 pub mod rate;
 pub mod selector;

@@ -1,1 +1,29 @@
-//! The Kubernetes resources of railkeeper.
+//! The Kubernetes resources of railkeeper, all cluster-scoped, and the ways to watch and write them.
+
+pub mod conditions;
+pub mod mirror;
+mod node;
+mod policy;
+pub mod status;
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+pub use self::{
+    node::{FORGET_ANNOTATION, RailNode, RailNodeSpec, RailNodeStatus},
+    policy::{PoolTotals, RailPolicy, RailPolicySpec, RailPolicyStatus},
+};
+
+/// The CustomResourceDefinitions, as the chart installs them.
+pub fn definitions() -> Vec<Value> {
+    let finish = |definition| {
+        let mut definition = json!(definition);
+        // Deleting a definition would delete everything that users have stored under it.
+        definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+        let schema = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        schema["properties"]["spec"]["default"] = json!({});
+        schema["required"] = json!([]);
+        definition
+    };
+    [RailPolicy::crd(), RailNode::crd()].map(finish).into()
+}

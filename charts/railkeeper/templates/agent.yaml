@@ -1,0 +1,48 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: railkeeper-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "railkeeper.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "railkeeper.selector" "agent" | nindent 6 }}
+  updateStrategy:
+    # Two agents on one node would each hand out every rail.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+  template:
+    metadata:
+      labels: {{- include "railkeeper.selector" "agent" | nindent 8 }}
+    spec:
+      serviceAccountName: railkeeper-agent
+      # The rails' network interfaces, and their events, are in the host's namespace. No port is opened.
+      hostNetwork: true
+      enableServiceLinks: false
+      priorityClassName: {{ .Values.agent.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      containers:
+        - name: agent
+          {{- include "railkeeper.image" . | nindent 10 }}
+          args: [agent]
+          env:
+            {{- include "railkeeper.fieldEnv" (dict "NODE_NAME" "spec.nodeName" "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace") | indent 12 }}
+          resources: {{ toJson .Values.agent.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # The kubelet's sockets belong to root.
+            runAsUser: 0
+            {{- include "railkeeper.confined" list | nindent 12 }}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: state, mountPath: /var/lib/railkeeper}
+      volumes:
+        # The kubelet keeps this folder here whatever its --root-dir is.
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        - name: pod-resources
+          hostPath: {path: {{ printf "%s/pod-resources" .Values.agent.kubeletDir | quote }}, type: Directory}
+        - name: state
+          hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}

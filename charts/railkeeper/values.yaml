@@ -1,0 +1,39 @@
+image:
+  # Where `make push` put the image.
+  repository: railkeeper
+  # The chart's appVersion by default.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # As in a pod: [{name: my-secret}]
+  pullSecrets: []
+
+# Whether a node that no RailPolicy selects offers railkeeper.dev/heavy and railkeeper.dev/light.
+# With false it offers nothing, and only observes.
+defaultPools: true
+
+agent:
+  # The kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # Where the agent keeps its checkpoint on each node.
+  stateDir: /var/lib/railkeeper
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+
+operator:
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+
+worker:
+  # GPU nodes are often tainted, and a suspect node is often cordoned.
+  tolerations:
+    - {operator: Exists, effect: NoSchedule}

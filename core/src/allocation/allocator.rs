@@ -1,0 +1,95 @@
+//! The answers to the kubelet's questions, from one layout and one ledger.
+
+use std::time::Duration;
+
+use super::{
+    ContainerGrant, Evidence, GrantedRail, Layout, Ledger, Offer, UnitKey, occupancy::Occupancy, ranking,
+};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Allocator {
+    pub layout: Layout,
+    pub ledger: Ledger,
+}
+
+/// Why a pod cannot have what the kubelet chose for it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{} {} was withdrawn just as this pod arrived: create the pod again", .0.resource, .0.id)]
+    Withdrawn(UnitKey),
+    #[error(
+        "{} {} shares a rail or a PCIe link with {} {}, which another pod has just taken: create this pod again",
+        .wanted.resource, .wanted.id, .held.resource, .held.id
+    )]
+    Conflict { wanted: UnitKey, held: UnitKey },
+    #[error(
+        "this pod was given {was}, and after a reboot or a driver reload that rail is {is}: \
+         delete the pod, and its replacement will get the right device"
+    )]
+    Renamed { was: String, is: String },
+}
+
+impl Allocator {
+    pub fn offer(&self) -> Offer {
+        if self.ledger.is_informed() { Offer::new(&self.layout, &self.ledger) } else { Offer::default() }
+    }
+
+    /// Takes in evidence about holders, whose gathering began at `asked`.
+    pub fn observe(&mut self, evidence: &Evidence, asked: Duration) {
+        self.ledger.observe(evidence, &self.layout.inventory, asked);
+    }
+
+    pub fn prefer(
+        &self,
+        resource: &str,
+        available: &[String],
+        required: &[String],
+        size: usize,
+    ) -> Vec<String> {
+        match self.layout.resource(resource) {
+            Some(resource) => {
+                ranking::prefer(&self.layout, &self.ledger, resource, available, required, size)
+            }
+            None => required.to_vec(),
+        }
+    }
+
+    /// A refusal fails the pod for good, so it comes only when the kubelet acts on an offer that has just
+    /// been changed, and granting it could put two holders on one rail or link.
+    pub fn allocate(&mut self, name: &str, ids: &[String], now: Duration) -> Result<ContainerGrant, Refusal> {
+        let key = |id: &str| UnitKey { resource: name.to_owned(), id: id.to_owned() };
+        let resource = self.layout.resource(name).ok_or_else(|| Refusal::Withdrawn(key(&ids.join(","))))?;
+        let occupancy = Occupancy::of(&self.layout, &self.ledger);
+        let mut units = Vec::new();
+        for id in ids {
+            let unit = resource.unit(id).ok_or_else(|| Refusal::Withdrawn(key(id)))?;
+            if let Some((held, _)) = occupancy.conflict(resource, unit) {
+                return Err(Refusal::Conflict { wanted: key(id), held: held.clone() });
+            }
+            units.push(unit);
+        }
+        let grant = ContainerGrant::of(&self.layout, resource, &units);
+        for (id, claim) in &grant.claims {
+            self.ledger.grant(key(id), claim.clone(), now);
+        }
+        Ok(grant)
+    }
+
+    /// The kubelet replays its stored answer when a container restarts. If devices have been renumbered
+    /// since, that answer would open someone else's rail.
+    pub fn check_replay(&self, resource: &str, ids: &[String]) -> Result<(), Refusal> {
+        let key = |id: &String| UnitKey { resource: resource.to_owned(), id: id.clone() };
+        let holds = ids.iter().filter_map(|id| self.ledger.holds.get(&key(id))).filter(|hold| !hold.foreign);
+        let describe = |rail: &GrantedRail| {
+            format!("{} at {}", rail.name, rail.verbs_node.as_deref().unwrap_or("no device node"))
+        };
+        for granted in holds.flat_map(|hold| &hold.claim.rails) {
+            let now = self.layout.inventory.rail(granted.id).map(GrantedRail::from);
+            if now.as_ref() != Some(granted) {
+                let is = now.as_ref().map_or("gone".to_owned(), describe);
+                return Err(Refusal::Renamed { was: describe(granted), is });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! What the node offers now, and why each other unit is kept back.
+
+use std::collections::BTreeSet;
+
+use super::{Layout, Ledger, Resource, Unit, occupancy::Occupancy};
+use crate::{
+    ids::NumaNode,
+    inventory::{Health, Rail},
+    machine::Fault,
+};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Offer {
+    pub resources: Vec<OfferedResource>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct OfferedResource {
+    pub name: String,
+    pub units: Vec<OfferedUnit>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct OfferedUnit {
+    pub id: String,
+    pub numa: Vec<NumaNode>,
+    pub availability: Availability,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Availability {
+    /// The kubelet may hand it out, once its holder has ended if it has one.
+    Healthy,
+    /// Listed, so that the node's capacity shows what is broken, but not allocatable.
+    Unhealthy(String),
+    /// Not listed at all.
+    Withheld(String),
+}
+
+impl Offer {
+    /// The offer has an empty entry for each resource that only holders still have: the kubelet cannot
+    /// restart a container whose resource has no plugin.
+    pub fn new(layout: &Layout, ledger: &Ledger) -> Self {
+        let occupancy = Occupancy::of(layout, ledger);
+        let current = layout.resources.iter().map(|resource| OfferedResource {
+            name: resource.name.clone(),
+            units: (resource.units.iter())
+                .map(|unit| OfferedUnit {
+                    id: unit.id.clone(),
+                    numa: unit.numa.clone(),
+                    availability: availability(layout, ledger, &occupancy, resource, unit),
+                })
+                .collect(),
+        });
+        let retired: BTreeSet<&String> = (ledger.holds.iter())
+            .filter(|(key, hold)| !hold.foreign && layout.resource(&key.resource).is_none())
+            .map(|(key, _)| &key.resource)
+            .collect();
+        let retired =
+            retired.into_iter().map(|name| OfferedResource { name: name.clone(), units: Vec::new() });
+        Self { resources: current.chain(retired).collect() }
+    }
+
+    pub fn resource(&self, name: &str) -> Option<&OfferedResource> {
+        self.resources.iter().find(|resource| resource.name == name)
+    }
+}
+
+fn availability(
+    layout: &Layout,
+    ledger: &Ledger,
+    occupancy: &Occupancy,
+    resource: &Resource,
+    unit: &Unit,
+) -> Availability {
+    let mut in_use = layout.rails(&unit.rails).filter(|rail| rail.health != Health::Unused).peekable();
+    if in_use.peek().is_none() {
+        return Availability::Withheld("no port of it has ever been up".to_owned());
+    }
+    if let Some((key, hold)) = occupancy.conflict(resource, unit) {
+        let holder = hold.pod.as_ref().map_or("a starting pod".to_owned(), |pod| format!("pod {pod}"));
+        return Availability::Withheld(format!(
+            "waits for {holder}, which holds {} as {}",
+            key.id, key.resource
+        ));
+    }
+    // A device that has only moved into its holder's namespace is well. Calling it unhealthy would strand
+    // another unit, since the scheduler would subtract it twice.
+    let is_with_holder =
+        |rail: &&Rail| rail.fault == Some(Fault::InPodNamespace) && ledger.is_held(resource, unit);
+    in_use
+        .filter(|rail| !is_with_holder(rail))
+        .find_map(fault)
+        .map_or(Availability::Healthy, Availability::Unhealthy)
+}
+
+fn fault(rail: &Rail) -> Option<String> {
+    match (&rail.health, &rail.verbs_node) {
+        (Health::Failed(reason), _) => Some(format!("{}: {reason}", rail.name())),
+        (_, None) => Some(format!("{} has no uverbs device: load the ib_uverbs module", rail.name())),
+        _ => None,
+    }
+}

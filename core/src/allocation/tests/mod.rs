@@ -1,0 +1,8 @@
+//! The allocator, driven as a kubelet would drive it.
+
+mod grants;
+mod holders;
+mod invariant;
+mod node;
+mod offers;
+mod preference;
