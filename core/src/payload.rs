@@ -23,14 +23,19 @@ const PCIE_FLITS: f64 = 889.0 / (64.0 * 16.0 * FLIT_ENCODING);
 const DENSE_ENCODING: f64 = 128.0 / 130.0;
 const FLIT_ENCODING: f64 = 242.0 / 256.0;
 
-/// A port's payload rate. An unknown MTU is taken to be the largest.
+/// A port's payload rate.
 pub fn of_port(port: &Port) -> Option<Gbps> {
-    let share = match (port.link_type, port.mtu) {
+    port.rate.map(|rate| of_wire(rate, port.link_type, port.mtu))
+}
+
+/// The payload rate of a port with this nominal rate. An unknown MTU is taken to be the largest.
+pub fn of_wire(rate: Gbps, link_type: Option<LinkType>, mtu: Option<u32>) -> Gbps {
+    let share = match (link_type, mtu) {
         (Some(LinkType::InfiniBand), _) => INFINIBAND,
         (_, None) => ROCE[0].1,
         (_, Some(mtu)) => ROCE.iter().find(|(size, _)| size + ROCE_HEADERS <= mtu).unwrap_or(&ROCE[4]).1,
     };
-    port.rate.map(|rate| rounded(rate.0 * share))
+    rounded(rate.0 * share)
 }
 
 /// The payload rate of a PCIe link, from its gigatransfers a second and its lanes.

@@ -72,6 +72,9 @@ pub struct OtherPort {
     pub port: u8,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pci: Option<PciAddress>,
+    /// The port's payload rate.
+    #[serde(default, rename = "payloadGbps", skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Gbps>,
     /// Why it is not a rail.
     pub reason: String,
 }
