@@ -1,5 +1,7 @@
 //! The Kubernetes resources of railkeeper, all cluster-scoped, and the ways to watch and write them.
 
+#![expect(clippy::duplicated_attributes, reason = "each printer column has a type, and many have the same")]
+
 pub mod conditions;
 pub mod mirror;
 mod node;

@@ -1,1 +1,63 @@
 //! The node agent: serves pools to the kubelet and reports on its node.
+//!
+//! Each task writes one piece of state. `discovery` keeps the layout and `holders` the ledger, both at the
+//! [`Desk`], where the `kubelet` is served from. `checkpoint`, `status` and `alarms` only read.
+
+mod alarms;
+mod checkpoint;
+mod desk;
+mod discovery;
+mod holders;
+pub mod kubelet;
+mod pods;
+mod status;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kube::{Api, Client, core::DeserializeGuard, runtime::watcher::Config};
+use railkeeper_core::allocation::{Allocator, PodName};
+use railkeeper_crds::RailNode;
+use tokio::sync::watch;
+
+pub use self::desk::Desk;
+use self::{checkpoint::Checkpoint, discovery::Discovery, kubelet::KubeletDir};
+
+pub struct Options {
+    pub node: String,
+    /// The pod that the agent runs in.
+    pub pod: PodName,
+    pub kubelet_dir: PathBuf,
+    /// Where the checkpoint is kept.
+    pub state_dir: PathBuf,
+}
+
+/// This node's RailNode, if it has one.
+type OwnNode = railkeeper_crds::mirror::Mirror<DeserializeGuard<RailNode>>;
+
+/// Runs until a part of the agent cannot go on. The API server may be away for any of that time.
+pub async fn run(client: Client, options: Options) -> Result<()> {
+    let Options { node, pod, kubelet_dir, state_dir } = options;
+    let kubelet = KubeletDir(kubelet_dir);
+    let stored = Checkpoint::load(&state_dir);
+    let desk = Desk::new(Allocator { ledger: stored.ledger(), ..Allocator::default() });
+
+    let api = Api::all(client.clone());
+    let own_node = OwnNode::new(api.clone(), Config::default().fields(&format!("metadata.name={node}")));
+    // Another plugin's device IDs mean nothing without the inventory, so the first scan comes first.
+    let discovery = Discovery::start(stored.known.clone(), desk.clone()).await?;
+    let known = discovery.known();
+    let outcome = discovery.outcome();
+    let (pods, live_pods) = watch::channel(None);
+    let (registrations, unregistered) = watch::channel(Default::default());
+
+    tokio::select! {
+        result = discovery.run(node.clone(), own_node.clone()) => result,
+        result = holders::track(kubelet.clone(), pod, desk.clone(), live_pods.clone()) => result,
+        result = kubelet::registration::serve(kubelet, desk.clone(), registrations) => result,
+        result = checkpoint::keep(state_dir, stored, desk.clone(), known) => result,
+        result = status::report(api, &node, own_node, desk.clone(), outcome, unregistered) => result,
+        result = alarms::raise(client.clone(), &node, desk, live_pods) => result,
+        never = pods::watch(client, &node, pods) => match never {},
+    }
+}

@@ -44,6 +44,7 @@ pub struct Ledger {
     /// The holds go back to the agent's own record or the kubelet's checkpoint, so none is missing.
     complete: bool,
     informed: bool,
+    unsettled: bool,
 }
 
 impl Ledger {
@@ -124,6 +125,8 @@ impl Ledger {
             };
             self.holds.retain(|key, hold| seen.contains_key(key) || is_fresh(hold) || may_be_unlisted(hold));
         }
+        self.unsettled =
+            evidence.assignments.is_none() || self.holds.keys().any(|key| !seen.contains_key(key));
         for (key, (claim, pod)) in seen {
             self.confirm(key, claim, pod, &tracer, asked);
         }
@@ -159,9 +162,8 @@ impl Ledger {
         }
     }
 
-    /// Whether a hold is waiting to be confirmed or released, so that it is worth looking again soon.
-    pub fn is_unsettled(&self, live_pods: &BTreeMap<String, PodName>) -> bool {
-        let live: BTreeSet<&PodName> = live_pods.values().collect();
-        self.holds.values().any(|hold| hold.pod.as_ref().is_none_or(|pod| !live.contains(pod)))
+    /// Whether only a listing can move things on: a hold may be over, or the checkpoint cannot be read.
+    pub fn is_unsettled(&self) -> bool {
+        self.unsettled || self.holds.values().any(|hold| hold.unconfirmed_since.is_some())
     }
 }

@@ -1,0 +1,85 @@
+//! Reading the kubelet's own record of which pod has which device.
+
+use std::{collections::BTreeMap, io::ErrorKind};
+
+use anyhow::{Context, Result};
+use k8s_openapi::ByteString;
+use prost::Message;
+use railkeeper_core::allocation::Assignment;
+use serde::Deserialize;
+
+use super::{KubeletDir, wire::Delivery};
+
+pub const FILE_NAME: &str = "kubelet_internal_checkpoint";
+
+/// Each answer to the kubelet carries its claims in an annotation that starts so. The kubelet stores the
+/// answer before it starts the container, so a grant is never forgotten, even if the agent dies at once.
+pub const CLAIMS_ANNOTATION: &str = "railkeeper.dev/claims.";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct File {
+    data: Data,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Data {
+    /// Null when there are none, but never absent.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pod_device_entries: Option<Vec<Entry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Entry {
+    #[serde(rename = "PodUID")]
+    pod_uid: String,
+    resource_name: String,
+    /// By NUMA node.
+    #[serde(rename = "DeviceIDs")]
+    device_ids: BTreeMap<String, Vec<String>>,
+    alloc_resp: Option<ByteString>,
+}
+
+pub async fn read(kubelet: &KubeletDir) -> Result<Vec<Assignment>> {
+    let path = kubelet.plugins().join(FILE_NAME);
+    match tokio::fs::read(&path).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        read => read.map_err(Into::into).and_then(|bytes| parse(&bytes)),
+    }
+    .with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Assignment>> {
+    let file: File = serde_json::from_slice(bytes)?;
+    file.data.pod_device_entries.into_iter().flatten().map(assignment).collect()
+}
+
+fn assignment(entry: Entry) -> Result<Assignment> {
+    let answer = Delivery::decode(entry.alloc_resp.unwrap_or_default().0.as_slice())?;
+    let claims = answer.annotations.iter().find(|(name, _)| name.starts_with(CLAIMS_ANNOTATION));
+    Ok(Assignment {
+        pod_uid: entry.pod_uid,
+        resource: entry.resource_name,
+        ids: entry.device_ids.into_values().flatten().collect(),
+        claims: claims.map(|(_, json)| serde_json::from_str(json)).transpose()?.unwrap_or_default(),
+        has_rdma_nodes: answer.device_nodes.iter().any(|node| node.host_path.starts_with("/dev/infiniband")),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kubelet_that_has_given_out_nothing_has_no_assignments() {
+        let file = br#"{"Data":{"PodDeviceEntries":null,"RegisteredDevices":{}},"Checksum":1}"#;
+        assert_eq!(parse(file).unwrap(), []);
+    }
+
+    #[test]
+    fn an_unknown_format_is_not_taken_for_an_empty_node() {
+        assert!(parse(br#"{"Data":{"Entries":[]}}"#).is_err());
+    }
+}

@@ -1,0 +1,122 @@
+//! Writing the status of this node's RailNode.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, Resource, ResourceExt, core::DeserializeGuard};
+use railkeeper_core::allocation::{Ledger, NodeReport};
+use railkeeper_crds::{
+    RailNode, RailNodeStatus,
+    conditions::{self, HOLDERS_TRACED, RAILS_HEALTHY, READY, State, some_of},
+};
+use tokio::{sync::watch, time::sleep};
+
+use crate::{OwnNode, desk::Desk, discovery::Outcome, kubelet::registration::Unregistered};
+
+/// The kubelet hears of a change first, and a burst of grants costs one write.
+const SETTLE: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_secs(5);
+
+pub async fn report(
+    api: Api<DeserializeGuard<RailNode>>,
+    name: &str,
+    mut own_node: OwnNode,
+    desk: Arc<Desk>,
+    mut outcome: watch::Receiver<Outcome>,
+    mut unregistered: watch::Receiver<Unregistered>,
+) -> Result<()> {
+    let mut changes = desk.changes();
+    let mut has_failed = false;
+    loop {
+        tokio::select! {
+            changed = changes.changed() => changed?,
+            changed = outcome.changed() => changed?,
+            changed = unregistered.changed() => changed?,
+            () = own_node.changed() => {}
+            () = sleep(RETRY), if has_failed => {}
+        }
+        sleep(SETTLE).await;
+        changes.mark_unchanged();
+        let outcome = outcome.borrow_and_update().clone();
+        let Some(node) =
+            own_node.get(name).filter(|node| outcome.of == Some((node.uid(), node.meta().generation)))
+        else {
+            continue;
+        };
+
+        let before = node.0.as_ref().ok().and_then(|node| node.status.as_ref());
+        let status = {
+            let allocator = desk.allocator();
+            let report = NodeReport::of(&allocator, &outcome.planes);
+            let states = [
+                readiness(&outcome, &allocator.ledger, &unregistered.borrow_and_update(), &report),
+                health(&report),
+                coverage(&allocator.ledger),
+            ];
+            let generation = node.meta().generation;
+            let conditions = conditions::stamp(
+                states,
+                before.map_or(&[], |status| &status.conditions),
+                generation,
+                Timestamp::now(),
+            );
+            RailNodeStatus { observed_generation: generation, conditions, report }
+        };
+        has_failed = before != Some(&status)
+            && (railkeeper_crds::status::write(&api, &node, &status).await)
+                .inspect_err(|error| tracing::warn!("cannot write the status of RailNode {name}: {error}"))
+                .is_err();
+    }
+}
+
+fn readiness(outcome: &Outcome, ledger: &Ledger, unregistered: &Unregistered, report: &NodeReport) -> State {
+    if let Some(problem) = &outcome.problem {
+        State::new(READY, false, "SpecNotApplied", format!("{problem}. The node offers what it did before."))
+    } else if report.summary.rails == 0 {
+        State::new(READY, true, "NoRails", "the node has no RDMA device")
+    } else if !ledger.is_informed() {
+        State::new(
+            READY,
+            false,
+            "HoldersUnknown",
+            "the kubelet's checkpoint cannot be read: see the agent's log",
+        )
+    } else if !unregistered.is_empty() {
+        let reasons = some_of(
+            unregistered.iter().map(|(resource, reason)| format!("{resource} is not served: {reason}")),
+        );
+        State::new(READY, false, "NotRegistered", reasons)
+    } else {
+        State::new(READY, true, "Serving", "the kubelet has every pool")
+    }
+}
+
+fn health(report: &NodeReport) -> State {
+    let failed =
+        report.rails.iter().filter_map(|rail| Some(format!("{}: {}", rail.name, rail.failure.as_ref()?)));
+    match some_of(failed) {
+        none if none.is_empty() => State::new(RAILS_HEALTHY, true, "NoFailures", "no rail has failed"),
+        failed => State::new(RAILS_HEALTHY, false, "RailFailed", failed),
+    }
+}
+
+fn coverage(ledger: &Ledger) -> State {
+    if ledger.untraced.is_empty() {
+        return State::new(
+            HOLDERS_TRACED,
+            true,
+            "AllTraced",
+            "every pod with an RDMA device is a known holder",
+        );
+    }
+    let pods = some_of(ledger.untraced.iter().map(|untraced| match &untraced.pod {
+        Some(pod) => format!("{pod} ({})", untraced.resource),
+        None => format!("a pod with {}", untraced.resource),
+    }));
+    let message = format!(
+        "the promise of exclusive pools does not cover {pods}: another plugin gave them RDMA devices, under IDs \
+         that name no rail"
+    );
+    State::new(HOLDERS_TRACED, false, "OtherPlugin", message)
+}
