@@ -1,3 +1,53 @@
 //! The `railkeeper` command: parses the arguments and hands over to one subcommand.
 
-fn main() {}
+#[cfg(feature = "rdma")]
+mod agent;
+mod cluster;
+mod nodes;
+mod operator;
+mod output;
+mod service;
+
+use std::{io, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+/// Gives each Kubernetes job RDMA NICs that can run at line rate, and proves that they do.
+///
+/// Exits with 0 if all is well, 1 if something failed its check, and 2 if the command could not do its job.
+#[derive(Parser)]
+#[command(name = "railkeeper", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show who holds which rail in a cluster, and why a unit is not on offer
+    Nodes(nodes::Args),
+    /// Serve a node's rails to its kubelet (the chart runs this)
+    #[cfg(feature = "rdma")]
+    Agent(agent::Args),
+    /// Apply policies and run benchmarks (the chart runs this)
+    Operator(operator::Args),
+}
+
+// Two threads are plenty, and the default would start one for each of a GPU server's hundreds of CPUs.
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Nodes(args) => nodes::run(args).await,
+        #[cfg(feature = "rdma")]
+        Command::Agent(args) => agent::run(args).await,
+        Command::Operator(args) => operator::run(args).await,
+    };
+    result.unwrap_or_else(|error| {
+        // A reader such as `head` has seen all that it wants.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}

@@ -1,1 +1,40 @@
 //! The controllers for RailPolicy and RailBenchmark.
+
+mod policy;
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Node, PodSpec};
+use kube::{
+    Api, Client,
+    core::{DeserializeGuard, PartialObjectMeta},
+    runtime::watcher::Config,
+};
+use railkeeper_crds::{RailNode, mirror::Mirror};
+
+pub struct Options {
+    /// Where workers run, and results are stored.
+    pub namespace: String,
+    /// Where workers reach this process.
+    pub address: SocketAddr,
+    /// Whether a node that no policy selects offers `heavy` and `light`.
+    pub default_pools: bool,
+    /// What every worker pod starts from: its image, account, priority and tolerations.
+    pub worker_pod: PodSpec,
+}
+
+/// What both controllers know of the nodes.
+#[derive(Clone)]
+struct Fleet {
+    nodes: Mirror<PartialObjectMeta<Node>>,
+    rail_nodes: Mirror<DeserializeGuard<RailNode>>,
+}
+
+/// Runs until a controller cannot go on.
+pub async fn run(client: Client, options: Options) -> Result<()> {
+    let nodes = Mirror::new(Api::all(client.clone()), Config::default());
+    let rail_nodes = Mirror::new(Api::all(client.clone()), Config::default());
+    let fleet = Fleet { nodes: nodes.filled().await, rail_nodes: rail_nodes.filled().await };
+    match policy::run(client, fleet, options.default_pools).await {}
+}

@@ -1,0 +1,33 @@
+//! `railkeeper agent`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use railkeeper_core::allocation::PodName;
+use railkeeper_device_plugin::Options;
+
+use crate::{cluster, service};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node that this agent is on
+    #[arg(long, env = "NODE_NAME")]
+    node: String,
+    /// The pod that it runs in
+    #[arg(long, env = "POD_NAME")]
+    pod: String,
+    /// That pod's namespace
+    #[arg(long, env = "POD_NAMESPACE")]
+    namespace: String,
+    /// The folder that holds the kubelet's device-plugins and pod-resources
+    #[arg(long, default_value = "/var/lib/kubelet")]
+    kubelet_dir: PathBuf,
+    /// Where to keep the checkpoint
+    #[arg(long, default_value = "/var/lib/railkeeper")]
+    state_dir: PathBuf,
+}
+
+pub async fn run(Args { node, pod, namespace, kubelet_dir, state_dir }: Args) -> Result<ExitCode> {
+    let options = Options { node, pod: PodName { namespace, name: pod }, kubelet_dir, state_dir };
+    service::run(railkeeper_device_plugin::run(cluster::connect().await?, options)).await
+}

@@ -1,0 +1,33 @@
+//! `railkeeper operator`.
+
+use std::{net::IpAddr, process::ExitCode};
+
+use anyhow::{Context, Result};
+use railkeeper_operator::Options;
+
+use crate::{cluster, service};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where workers run, and results are stored
+    #[arg(long, env = "POD_NAMESPACE")]
+    namespace: String,
+    /// The address at which workers reach the operator
+    #[arg(long, env = "POD_IP")]
+    address: IpAddr,
+    /// The port for that
+    #[arg(long, default_value_t = 7443)]
+    port: u16,
+    /// Whether a node that no policy selects offers heavy and light
+    #[arg(long, default_value_t = true, action = clap::ArgAction::Set)]
+    default_pools: bool,
+    /// The pod spec, as JSON, that every worker starts from
+    #[arg(long, env = "RAILKEEPER_WORKER_POD")]
+    worker_pod: String,
+}
+
+pub async fn run(Args { namespace, address, port, default_pools, worker_pod }: Args) -> Result<ExitCode> {
+    let worker_pod = serde_json::from_str(&worker_pod).context("--worker-pod is not a pod spec")?;
+    let options = Options { namespace, address: (address, port).into(), default_pools, worker_pod };
+    service::run(railkeeper_operator::run(cluster::connect().await?, options)).await
+}

@@ -1,0 +1,70 @@
+//! The RailPolicy controller: gives each node a RailNode with the policy that governs it.
+//!
+//! Which policy wins a node depends on all of them, so each pass looks at the whole fleet, from memory, and
+//! writes only what differs.
+
+mod plan;
+mod status;
+
+use std::{convert::Infallible, time::Duration};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PatchParams},
+    core::DeserializeGuard,
+    runtime::watcher::Config,
+};
+use railkeeper_crds::{RailNode, RailPolicy, mirror::Mirror};
+use tokio::time::sleep;
+
+use self::plan::{Seen, Write};
+use crate::Fleet;
+
+/// Lets a burst of changes, our own included, arrive before the next pass.
+const BETWEEN_PASSES: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_secs(5);
+const WRITES_AT_ONCE: usize = 32;
+
+pub async fn run(client: Client, mut fleet: Fleet, default_pools: bool) -> Infallible {
+    let policy_api: Api<DeserializeGuard<RailPolicy>> = Api::all(client.clone());
+    let node_api: Api<DeserializeGuard<RailNode>> = Api::all(client);
+    let mut policies = Mirror::new(policy_api.clone(), Config::default()).filled().await;
+    loop {
+        let seen =
+            Seen { nodes: fleet.nodes.all(), rail_nodes: fleet.rail_nodes.all(), policies: policies.all() };
+        let writes = plan::advance(&seen, default_pools, Timestamp::now());
+        let outcomes = stream::iter(writes).map(|write| apply(&node_api, &policy_api, write));
+        let all_written =
+            outcomes.buffer_unordered(WRITES_AT_ONCE).fold(true, async |all, one| all && one).await;
+
+        sleep(BETWEEN_PASSES).await;
+        tokio::select! {
+            () = fleet.nodes.changed() => {}
+            () = fleet.rail_nodes.changed() => {}
+            () = policies.changed() => {}
+            () = sleep(RETRY), if !all_written => {}
+        }
+    }
+}
+
+async fn apply(
+    nodes: &Api<DeserializeGuard<RailNode>>,
+    policies: &Api<DeserializeGuard<RailPolicy>>,
+    write: Write,
+) -> bool {
+    let (what, result) = match write {
+        Write::Spec(node) => {
+            let name = node.name_any();
+            tracing::info!(node = name, policy = node.spec.policy, "writing the RailNode's spec");
+            let params = PatchParams::apply("railkeeper-operator").force();
+            (format!("RailNode {name}"), nodes.patch(&name, &params, &Patch::Apply(node)).await.map(drop))
+        }
+        Write::Status(policy, status) => (
+            format!("the status of RailPolicy {}", policy.name_any()),
+            railkeeper_crds::status::write(policies, &policy, &status).await,
+        ),
+    };
+    result.inspect_err(|error| tracing::warn!("cannot write {what}: {error}")).is_ok()
+}
