@@ -1,0 +1,52 @@
+# `make demo` and `make test` install what they need. Whatever uses the lab needs root.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+.PHONY: demo test check lint unit e2e soak bench crds image push tools
+
+LAB := tests/lab/lab
+E2E := cargo test --locked --workspace --features railkeeper-tests/lab --test e2e -- --test-threads=1
+
+# Runs a command on the lab. A lab that was not running before is stopped afterwards, however that ends.
+in-lab = $(LAB) run true 2>/dev/null || trap '$(LAB) down' EXIT; $(LAB) up; $(1)
+
+demo: tools
+	@$(call in-lab,cargo run --locked --quiet -p railkeeper-tests --no-default-features --bin demo)
+
+test: check e2e
+
+check: lint unit
+
+lint: tools
+	@scripts/install-tools lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets --features railkeeper-tests/lab -- -D warnings
+	cargo clippy --locked -p railkeeper --no-default-features -- -D warnings
+	git grep -lE '^(#!.*(ba)?sh$$|# shellcheck shell=)' | xargs shellcheck --external-sources
+	PATH=$$(scripts/install-tools path):$$PATH helm lint --strict charts/railkeeper
+
+unit: tools
+	cargo test --locked --workspace
+
+e2e: tools
+	@$(call in-lab,$(E2E) $(TEST))
+
+soak: tools
+	@$(call in-lab,$(E2E) --ignored $(TEST))
+
+bench: tools
+	@$(call in-lab,cargo run --locked --release -p railkeeper-tests --bin bench -- $(SUITE))
+
+crds: tools
+	UPDATE_CRDS=1 cargo test --locked --workspace --test definitions
+
+image: tools
+	cargo build --locked --release -p railkeeper
+	image/build
+
+push: image
+	image/push $(IMAGE)
+
+tools:
+	@scripts/install-tools build

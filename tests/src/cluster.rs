@@ -1,0 +1,84 @@
+//! Reading and writing the lab's cluster.
+
+use serde_json::{Value, json};
+
+use crate::lab::{self, NODES, Ran, eventually};
+
+pub fn try_apply(manifest: &str) -> Ran {
+    lab::lab(&["run", "kubectl", "apply", "-f", "-"], manifest)
+}
+
+#[track_caller]
+pub fn apply(objects: impl IntoIterator<Item = Value>) {
+    let items: Vec<Value> = objects.into_iter().collect();
+    try_apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).output();
+}
+
+/// What `kubectl get` gives for these words.
+#[track_caller]
+pub fn get(what: &str) -> Value {
+    lab::run(&format!("kubectl get {what} -o json")).parse().unwrap()
+}
+
+/// The elements of a list that may be absent.
+pub fn each(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    each(&object["status"]["conditions"])
+        .iter()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
+}
+
+/// Waits for a condition to have this reason under the object's present spec, and gives its message.
+#[track_caller]
+pub fn wait_for_reason(what: &str, kind: &str, reason: &str) -> String {
+    eventually(&format!("{what} is {kind}: {reason}"), || {
+        let object = get(what);
+        let found = condition(&object, kind);
+        let is_it =
+            found["reason"] == reason && found["observedGeneration"] == object["metadata"]["generation"];
+        is_it.then(|| found["message"].as_str().unwrap().to_owned())
+    })
+}
+
+pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "railkeeper.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// Applies a policy that wins over the lab's own and expects the same rates, and waits for its nodes.
+#[track_caller]
+pub fn apply_policy(mut spec: Value) {
+    spec["priority"] = json!(10);
+    spec["expect"] = get("railpolicy/lab")["spec"]["expect"].take();
+    apply([resource("RailPolicy", "test", spec)]);
+    wait_for_reason("railpolicy/test", "Ready", "Applied");
+}
+
+/// Waits until the scheduler sees this many of a resource on a node.
+#[track_caller]
+pub fn wait_for_allocatable(node: &str, resource: &str, count: usize) {
+    let template = format!(r#"{{{{or (index .status.allocatable "{resource}") 0}}}}"#);
+    lab::until_prints(&format!("kubectl get node {node} -o go-template='{template}'"), &count.to_string());
+}
+
+/// Waits until a node's RailNode sums its pools up so, for example `heavy 1/2, light 128/128`.
+#[track_caller]
+pub fn wait_for_free(node: &str, summary: &str) {
+    lab::until_prints(&format!("kubectl get railnode {node} -o jsonpath={{.status.summary.free}}"), summary);
+}
+
+/// Puts the lab back as `lab up` leaves it. A test does this first, so that a failed one can be looked into.
+#[track_caller]
+pub fn reset() {
+    lab::fault("clear");
+    lab::run("kubectl delete pods,jobs,railbenchmarks --all --timeout=180s");
+    lab::run("kubectl delete railpolicies --field-selector metadata.name!=lab");
+    for node in NODES {
+        wait_for_free(node, "heavy 2/2, light 128/128");
+        wait_for_allocatable(node, "railkeeper.dev/heavy", 2);
+    }
+    lab::until_prints("kubectl get railnodes -o jsonpath={..holders[*].unit}", "");
+}

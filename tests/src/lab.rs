@@ -1,0 +1,122 @@
+//! Running commands in the lab, and waiting for things to come true there.
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+pub const NODES: [&str; 2] = ["node-1", "node-2"];
+
+/// Emulated nodes on a busy host are slow. Nothing that works takes this long.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub command: String,
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn succeeded(&self) -> bool {
+        self.code == Some(0)
+    }
+
+    /// What it printed, if it succeeded.
+    #[track_caller]
+    pub fn output(self) -> String {
+        assert!(
+            self.succeeded(),
+            "`{}` ended with {:?}:\n{}{}",
+            self.command,
+            self.code,
+            self.stdout,
+            self.stderr
+        );
+        self.stdout.trim_end().to_owned()
+    }
+}
+
+/// `tests/lab/lab` with these arguments, from the repository's root.
+pub fn command(arguments: &[&str]) -> Command {
+    let mut command = Command::new(repository().join("tests/lab/lab"));
+    command.args(arguments).current_dir(repository());
+    command
+}
+
+pub fn lab(arguments: &[&str], input: &str) -> Ran {
+    let mut child = (command(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))
+        .spawn()
+        .expect("cannot start tests/lab/lab");
+    // A command that fails early does not read its input, and says why itself.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    Ran {
+        command: format!("lab {}", arguments.join(" ")),
+        code: output.status.code(),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    }
+}
+
+/// A shell command beside the cluster, with `kubectl`, `helm` and `railkeeper`.
+pub fn try_run(script: &str) -> Ran {
+    lab(&["run", "sh", "-c", script], "")
+}
+
+#[track_caller]
+pub fn run(script: &str) -> String {
+    try_run(script).output()
+}
+
+/// A shell command on a node.
+pub fn try_on(node: &str, script: &str) -> Ran {
+    lab(&["on", node, "sh", "-c", script], "")
+}
+
+#[track_caller]
+pub fn on(node: &str, script: &str) -> String {
+    try_on(node, script).output()
+}
+
+/// Makes or clears a fault, given in the words of `lab fault`.
+#[track_caller]
+pub fn fault(words: &str) {
+    lab(&["fault"].into_iter().chain(words.split_whitespace()).collect::<Vec<_>>(), "").output();
+}
+
+/// Asks again and again until there is an answer.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        sleep(Duration::from_millis(500));
+    }
+}
+
+/// Waits until a shell command prints just this.
+#[track_caller]
+pub fn until_prints(script: &str, expected: &str) {
+    let mut last = None;
+    eventually(&format!("`{script}` prints {expected:?}"), || {
+        let ran = try_run(script);
+        let printed = ran.stdout.trim().to_owned();
+        if printed != expected && last.as_ref() != Some(&printed) {
+            println!("`{script}` prints {printed:?} {}", ran.stderr.trim());
+        }
+        (*last.insert(printed) == expected).then_some(())
+    });
+}
