@@ -530,6 +530,13 @@ spec:
                       description: Why it has failed.
                       nullable: true
                       type: string
+                    gpus:
+                      description: The GPUs that are nearest to it.
+                      items:
+                        maxLength: 16
+                        pattern: ^([0-9a-fA-F]{1,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]$
+                        type: string
+                      type: array
                     id:
                       description: Its PCI address and port.
                       maxLength: 20

@@ -19,6 +19,7 @@ use crate::{
 
 const MOST_RAILS: usize = 1280;
 const MOST_HOLDERS: usize = 1280;
+const MOST_GPUS: usize = 16;
 const MOST_NOTES: usize = 128;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +82,9 @@ pub struct RailReport {
     /// The rate that it should reach alone, in Gb/s.
     #[serde(default, rename = "expectedGbps", skip_serializing_if = "Option::is_none")]
     pub expected: Option<Gbps>,
+    /// The GPUs that are nearest to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<PciAddress>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -232,6 +236,7 @@ impl RailReport {
             numa: rail.numa,
             switch: rail.switch,
             expected: rail.expected,
+            gpus: rail.gpus.iter().take(MOST_GPUS).copied().collect(),
         }
     }
 }
