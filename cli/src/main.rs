@@ -7,6 +7,7 @@ mod nodes;
 mod operator;
 mod output;
 mod service;
+mod topo;
 
 use std::{io, process::ExitCode};
 
@@ -24,6 +25,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the rails and contention domains of this machine, a node, or a topology file
+    Topo(topo::Args),
     /// Show who holds which rail in a cluster, and why a unit is not on offer
     Nodes(nodes::Args),
     /// Serve a node's rails to its kubelet (the chart runs this)
@@ -37,6 +40,7 @@ enum Command {
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Topo(args) => topo::run(args).await,
         Command::Nodes(args) => nodes::run(args).await,
         #[cfg(feature = "rdma")]
         Command::Agent(args) => agent::run(args).await,
