@@ -1,6 +1,7 @@
 //! The types and every decision of railkeeper, as pure functions: no I/O and no clock.
 
 pub mod allocation;
+pub mod benchmark;
 pub mod contention;
 pub mod cpus;
 mod domains;

@@ -1,0 +1,7 @@
+//! Compiles the worker's protocol, with no need for `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    tonic_prost_build::configure().compile_fds(protox::compile(["bench.proto"], ["proto"])?)?;
+    Ok(())
+}

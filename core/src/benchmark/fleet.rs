@@ -1,0 +1,104 @@
+//! What a benchmark is told about the nodes that it runs on.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ids::{DomainId, NumaNode, PciAddress, RailId},
+    rate::Gbps,
+};
+
+/// A node that takes part in a benchmark.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    pub name: String,
+    /// Every rail that ought to be tested, including those that cannot be.
+    pub rails: Vec<Rail>,
+    /// It serves as the far end for other nodes, and is not under test itself.
+    pub partner_only: bool,
+}
+
+impl Node {
+    pub fn new(name: impl Into<String>, rails: Vec<Rail>) -> Self {
+        Self { name: name.into(), rails, partner_only: false }
+    }
+
+    pub fn available(&self) -> impl Iterator<Item = &Rail> {
+        self.rails.iter().filter(|rail| rail.unavailable.is_none())
+    }
+
+    pub fn site(&self, rail: &Rail) -> Site {
+        Site { node: self.name.clone(), rail: rail.name.clone() }
+    }
+}
+
+/// A rail, as far as a benchmark needs to know it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rail {
+    /// A software device may have no PCI function.
+    pub id: Option<RailId>,
+    /// Such as `mlx5_0:1`. Workers report their rails by this name.
+    pub name: String,
+    pub plane: u32,
+    pub domain: DomainId,
+    pub switch: Option<PciAddress>,
+    pub numa: Option<NumaNode>,
+    #[serde(rename = "expectedGbps")]
+    pub expected: Option<Gbps>,
+    /// What the rails of its domain can carry in total.
+    #[serde(rename = "uplinkGbps")]
+    pub uplink: Option<Gbps>,
+    /// Why it cannot be tested, such as "pod default/train-0 holds it". It is reported as skipped.
+    pub unavailable: Option<String>,
+}
+
+impl Rail {
+    /// Whether this much traffic on its counters is more than background chatter.
+    pub fn is_busy(&self, bytes: u64, seconds: f64) -> bool {
+        let enough = self.expected.map_or(Gbps(0.001), |expected| Gbps(expected.0 / 100.0));
+        bytes >= 16 << 10 && bytes as f64 * 8e-9 > enough.0 * seconds
+    }
+}
+
+/// One rail of one node.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Site {
+    pub node: String,
+    pub rail: String,
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.node, self.rail)
+    }
+}
+
+/// The nodes of a benchmark, indexed by name.
+#[derive(Debug, Clone)]
+pub struct Fleet<'a>(BTreeMap<&'a str, &'a Node>);
+
+impl<'a> Fleet<'a> {
+    pub fn new(nodes: &'a [Node]) -> Self {
+        Self(nodes.iter().map(|node| (node.name.as_str(), node)).collect())
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &'a Node> {
+        self.0.values().copied()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&'a Node> {
+        self.0.get(name).copied()
+    }
+
+    pub fn rail(&self, site: &Site) -> Option<&'a Rail> {
+        self.node(&site.node)?.rails.iter().find(|rail| rail.name == site.rail)
+    }
+
+    /// The node and the domain that a rail is in.
+    pub fn domain(&self, site: &Site) -> Option<(&'a str, &'a DomainId)> {
+        Some((&self.node(&site.node)?.name, &self.rail(site)?.domain))
+    }
+}

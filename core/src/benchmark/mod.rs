@@ -1,0 +1,30 @@
+//! Benchmarks: what to measure, in which order and on which cores, and what the figures mean.
+//!
+//! [`Test`]s and [`Node`]s go into [`schedule`], which gives [`Step`]s. The engine turns each step into
+//! a [`Measurement`], steered by [`pace`]. [`judge`] turns the measurements into [`Finding`]s.
+
+pub mod cores;
+mod experiments;
+mod finding;
+mod fleet;
+pub mod gid;
+pub mod judge;
+pub mod latency;
+mod measurement;
+pub mod pace;
+pub mod schedule;
+pub mod series;
+mod summary;
+mod test;
+#[cfg(test)]
+mod testing;
+mod traffic;
+mod units;
+
+pub use finding::{Cause, Fault, Finding, Severity, Verdict};
+pub use fleet::{Fleet, Node, Rail, Site};
+pub use measurement::{Flow, Grouping, Measurement, Outcome, Pair, Poller, Step, Trouble};
+pub use summary::RailSummary;
+pub use test::{Between, Direction, InvalidTest, Measure, Operation, Placement, Rails, Sweep, Test, Wait};
+pub use traffic::{Address, Length, Role, Traffic};
+pub use units::{Size, Span};

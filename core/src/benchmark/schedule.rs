@@ -1,0 +1,249 @@
+//! Decides which rails meet, and in which order.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Between, Direction, Fleet, Grouping, Measure, Node, Pair, Placement, Rail, Rails, Step, Test};
+
+/// Steps that run one after another, on one or two nodes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Meeting {
+    pub nodes: Vec<String>,
+    pub steps: Vec<Step>,
+}
+
+/// Meetings that run at the same time. No node is in two of them.
+pub type Round = Vec<Meeting>;
+
+/// The rounds of the test at position `index`. Every available rail sends, if any rail can be its partner.
+pub fn rounds(index: usize, test: &Test, fleet: &Fleet) -> Vec<Round> {
+    let mut nodes: Vec<&Node> = fleet.nodes().filter(|node| node.available().next().is_some()).collect();
+    let meeting = |nodes: &[&Node], turns: Vec<Vec<Pair>>| Meeting {
+        nodes: nodes.iter().map(|node| node.name.clone()).collect(),
+        steps: turns.iter().flat_map(|pairs| steps(index, test, fleet, pairs)).collect(),
+    };
+    if test.between == Between::Rails || nodes.len() == 1 {
+        let under_test = nodes.into_iter().filter(|node| !node.partner_only);
+        return vec![under_test.map(|node| meeting(&[node], vec![own_pairs(node, test)])).collect()];
+    }
+
+    // Look-alikes become neighbours, so that one round covers as much as it can.
+    nodes.sort_by_cached_key(|node| planes(node));
+    let offers: Vec<BTreeSet<u32>> = nodes.iter().map(|node| planes(node)).collect();
+    let mut untested: Vec<BTreeSet<u32>> =
+        nodes.iter().map(|node| if node.partner_only { BTreeSet::new() } else { planes(node) }).collect();
+    let mut rounds = Vec::new();
+    loop {
+        let couples = couples(&offers, &untested);
+        if couples.is_empty() {
+            return rounds;
+        }
+        let mut round = Round::new();
+        for (a, b) in couples {
+            let mut turns = Vec::new();
+            for (from, to) in [(a, b), (b, a)] {
+                if untested[from].is_disjoint(&offers[to]) {
+                    continue;
+                }
+                turns.push(plane_pairs(nodes[from], nodes[to]));
+                untested[from].retain(|plane| !offers[to].contains(plane));
+                if test.direction == Direction::BothWays {
+                    untested[to].retain(|plane| !offers[from].contains(plane));
+                }
+            }
+            round.push(meeting(&[nodes[a], nodes[b]], turns));
+        }
+        rounds.push(round);
+    }
+}
+
+fn planes(node: &Node) -> BTreeSet<u32> {
+    node.available().map(|rail| rail.plane).collect()
+}
+
+/// Disjoint couples of nodes, in each of which the first has something left to test against the second.
+fn couples(offers: &[BTreeSet<u32>], untested: &[BTreeSet<u32>]) -> Vec<(usize, usize)> {
+    let mut free: BTreeSet<usize> = (0..offers.len()).collect();
+    let mut couples = Vec::new();
+    for node in 0..offers.len() {
+        if untested[node].is_empty() || !free.remove(&node) {
+            continue;
+        }
+        let helps = |other: &&usize| !untested[node].is_disjoint(&offers[**other]);
+        let mutual = |other: &&usize| !untested[**other].is_disjoint(&offers[node]);
+        match free.iter().filter(helps).find(mutual).or_else(|| free.iter().find(helps)).copied() {
+            Some(partner) => {
+                free.remove(&partner);
+                couples.push((node, partner));
+            }
+            None => _ = free.insert(node),
+        }
+    }
+    couples
+}
+
+fn plane_pairs(from: &Node, to: &Node) -> Vec<Pair> {
+    let pair = |rail: &Rail| {
+        let partner = to.available().find(|partner| partner.plane == rail.plane)?;
+        Some(Pair { from: from.site(rail), to: to.site(partner) })
+    };
+    from.available().filter_map(pair).collect()
+}
+
+/// Pairs each rail with the one half way round its node, which is the likeliest to be in another domain.
+fn own_pairs(node: &Node, test: &Test) -> Vec<Pair> {
+    let rails: Vec<&Rail> = node.available().collect();
+    let mut pairs = Vec::<Pair>::new();
+    for (index, rail) in rails.iter().enumerate() {
+        let pair =
+            Pair { from: node.site(rail), to: node.site(rails[(index + rails.len() / 2) % rails.len()]) };
+        let covered = test.direction == Direction::BothWays && pairs.contains(&pair.reversed());
+        if pair.from != pair.to && !covered {
+            pairs.push(pair);
+        }
+    }
+    pairs
+}
+
+/// The sets of one node's pairs that run at once.
+fn groups<'a>(rails: Rails, fleet: &Fleet, pairs: &'a [Pair]) -> Vec<(Grouping, Vec<&'a Pair>)> {
+    if rails == Rails::Together && pairs.len() > 1 {
+        return vec![(Grouping::All, pairs.iter().collect())];
+    }
+    let mut groups: Vec<_> = pairs.iter().map(|pair| (Grouping::Solo, vec![pair])).collect();
+    if rails == Rails::SoloThenTogether {
+        let mut domains = BTreeMap::<_, Vec<&Pair>>::new();
+        for pair in pairs {
+            domains.entry(fleet.domain(&pair.from)).or_default().push(pair);
+        }
+        let across = (Grouping::AcrossDomains, domains.values().map(|pairs| pairs[0]).collect());
+        let together = domains.into_values().map(|pairs| (Grouping::SameDomain, pairs)).chain([across]);
+        groups.extend(together.filter(|(_, pairs)| pairs.len() > 1));
+    }
+    groups
+}
+
+/// One node's turn as the initiator. Steps that will be compared with each other are next to each other.
+fn steps(index: usize, test: &Test, fleet: &Fleet, pairs: &[Pair]) -> Vec<Step> {
+    let placements: BTreeSet<Placement> = test.placements.iter().copied().chain([Placement::Local]).collect();
+    let mut counts: BTreeSet<u32> = test.threads.iter().copied().collect();
+    if counts.is_empty() {
+        counts.insert(1);
+    }
+
+    // Each size should do at least as well as the one before, so that only the newest needs a retest.
+    let mut sizes = test.sizes();
+    if test.measure == Measure::Latency {
+        sizes.reverse();
+    }
+
+    let mut steps = Vec::new();
+    for (grouping, group) in groups(test.rails(), fleet, pairs) {
+        let mut pairs: Vec<Pair> = group.iter().copied().cloned().collect();
+        if test.direction == Direction::BothWays {
+            pairs.extend(group.iter().map(|pair| pair.reversed()));
+        }
+        for &size in &sizes {
+            for &threads in &counts {
+                for &placement in &placements {
+                    // It takes two to share a core.
+                    let lonely = placement == Placement::SharedCore && group.len() == 1;
+                    let threads = if lonely { threads.max(2) } else { threads };
+                    steps.push(Step {
+                        test: index,
+                        grouping,
+                        size,
+                        threads,
+                        placement,
+                        pairs: pairs.clone(),
+                    });
+                }
+            }
+        }
+    }
+    steps
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::{super::testing::*, *};
+
+    fn plan(test: &Test, nodes: &[Node]) -> Vec<Round> {
+        rounds(0, test, &Fleet::new(nodes))
+    }
+
+    fn described(meeting: &Meeting) -> Vec<String> {
+        let pair =
+            |pair: &Pair| format!("{}{}>{}{}", pair.from.node, pair.from.rail, pair.to.node, pair.to.rail);
+        meeting.steps.iter().map(|step| step.pairs.iter().map(pair).collect::<Vec<_>>().join(" ")).collect()
+    }
+
+    #[test]
+    fn rails_run_alone_then_by_domain_then_across_domains() {
+        let steps = described(&plan(&Test::default(), &[node("a", 4), node("b", 4)])[0][0]);
+        assert_eq!(
+            steps[..7],
+            ["a0>b0", "a1>b1", "a2>b2", "a3>b3", "a0>b0 a1>b1", "a2>b2 a3>b3", "a0>b0 a2>b2"]
+        );
+        assert_eq!((steps.len(), steps[7].as_str()), (14, "b0>a0"));
+    }
+
+    #[test]
+    fn an_odd_node_gets_a_further_round_in_which_only_it_sends() {
+        let rounds = plan(&Test::default(), &[node("a", 1), node("b", 1), node("c", 1)]);
+        let steps: Vec<_> = rounds.iter().map(|round| described(&round[0])).collect();
+        assert_eq!(steps, [vec!["a0>b0", "b0>a0"], vec!["c0>a0"]]);
+    }
+
+    #[test]
+    fn two_thousand_like_nodes_take_one_round() {
+        let nodes: Vec<Node> = (0..2000).map(|n| node(&format!("n{n}"), 2)).collect();
+        assert_eq!(plan(&Test::default(), &nodes).iter().map(Vec::len).collect::<Vec<_>>(), [1000]);
+    }
+
+    #[test]
+    fn a_lone_node_sends_between_its_domains() {
+        let solo = Test { rails: Some(Rails::Solo), ..Test::default() };
+        assert_eq!(described(&plan(&solo, &[node("a", 4)])[0][0]), ["a0>a2", "a1>a3", "a2>a0", "a3>a1"]);
+        assert_eq!(plan(&solo, &[node("a", 1)])[0][0].steps, []);
+    }
+
+    #[test]
+    fn both_ways_needs_one_turn_for_two_nodes() {
+        let test = Test { direction: Direction::BothWays, ..Test::default() };
+        assert_eq!(described(&plan(&test, &[node("a", 1), node("b", 1)])[0][0]), ["a0>b0 b0>a0"]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn every_rail_that_has_a_partner_sends_and_no_node_is_in_two_places(
+            held in prop::collection::vec(prop::collection::vec(prop::bool::weighted(0.3), 4), 2..9),
+        ) {
+            let mut nodes: Vec<Node> = (0..held.len()).map(|n| node(&format!("n{n}"), 4)).collect();
+            for (rail, held) in nodes.iter_mut().flat_map(|node| &mut node.rails).zip(held.concat()) {
+                rail.unavailable = held.then(|| "held".into());
+            }
+            prop_assume!(nodes.iter().filter(|node| node.available().count() > 0).count() > 1);
+
+            let (fleet, mut senders) = (Fleet::new(&nodes), BTreeSet::new());
+            for round in plan(&Test::default(), &nodes) {
+                let mut busy = BTreeSet::new();
+                prop_assert!(round.iter().flat_map(|meeting| &meeting.nodes).all(|node| busy.insert(node)));
+                for pair in round.iter().flat_map(|meeting| &meeting.steps).flat_map(|step| &step.pairs) {
+                    let [from, to] = pair.ends().map(|site| fleet.rail(site).unwrap());
+                    prop_assert!(from.plane == to.plane && from.unavailable.is_none() && to.unavailable.is_none());
+                    senders.insert(pair.from.clone());
+                }
+            }
+            for node in &nodes {
+                for rail in node.available() {
+                    let in_plane = nodes.iter().filter(|node| planes(node).contains(&rail.plane)).count();
+                    prop_assert_eq!(senders.contains(&node.site(rail)), in_plane > 1);
+                }
+            }
+        }
+    }
+}
