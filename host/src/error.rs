@@ -21,6 +21,8 @@ pub enum Error {
     NotXml,
     #[error("it is not well-formed XML, and may have been cut short: {0}")]
     Malformed(roxmltree::Error),
+    #[error("it declares XML entities or many namespaces, which no topology file does")]
+    Declarations,
     #[error("line {line}: {problem}")]
     Element { line: u32, problem: String },
     #[error("the policy's ncclTopology cannot be used: {0}")]

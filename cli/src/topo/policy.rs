@@ -1,6 +1,6 @@
 //! Reads a RailPolicy from a manifest, as `kubectl apply` and the API server would.
 
-use std::{cmp::Reverse, path::Path};
+use std::{cmp::Reverse, collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::{Resource, ResourceExt};
@@ -29,7 +29,7 @@ pub fn read(path: &Path, name: Option<&str>) -> Result<RailNodeSpec> {
 /// Every RailPolicy in the documents, checked. Objects of other kinds are passed over.
 pub(super) fn parse(text: &str) -> Result<Vec<RailPolicy>> {
     let documents: Vec<Value> =
-        serde_saphyr::from_multiple(text).map_err(|error| anyhow!("it is not YAML: {error}"))?;
+        serde_saphyr::from_multiple(text).map_err(|error| anyhow!("cannot read it as YAML: {error}"))?;
     let objects = documents.into_iter().flat_map(|mut document| {
         // `kubectl get -o yaml` wraps what it prints in a list.
         match document.get_mut("items").map(Value::take) {
@@ -37,7 +37,14 @@ pub(super) fn parse(text: &str) -> Result<Vec<RailPolicy>> {
             _ => vec![document],
         }
     });
-    objects.filter(|object| object["kind"] == *RailPolicy::kind(&())).map(policy).collect()
+    let (policies, others): (Vec<Value>, _) =
+        objects.partition(|object| object["kind"] == *RailPolicy::kind(&()));
+    if policies.is_empty() {
+        let kinds: BTreeSet<&str> = others.iter().filter_map(|object| object["kind"].as_str()).collect();
+        ensure!(kinds.is_empty(), "it has no document with kind: RailPolicy, only {kinds:?}");
+        bail!("it is empty, or has no document with kind: RailPolicy");
+    }
+    policies.into_iter().map(policy).collect()
 }
 
 fn policy(mut object: Value) -> Result<RailPolicy> {
@@ -80,7 +87,6 @@ fn drop_nulls(value: &mut Value) {
 }
 
 pub(super) fn choose<'a>(policies: &'a [RailPolicy], name: Option<&str>) -> Result<&'a RailPolicy> {
-    ensure!(!policies.is_empty(), "it has no document with kind: RailPolicy");
     let candidates = policies.iter().filter(|policy| name.is_none_or(|name| policy.name_any() == name));
     candidates.min_by_key(|policy| Reverse(policy.spec.priority)).with_context(|| {
         let names: Vec<String> = policies.iter().map(ResourceExt::name_any).collect();

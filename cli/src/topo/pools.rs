@@ -78,6 +78,14 @@ fn describe(pool: &Pool, layout: &Layout, offer: &Offer) -> PoolRow {
             rails: units.into_iter().map(names).collect(),
         });
     }
+    // The slots of one NIC repeat each other, and neighbours often have the same reason.
     not_offered.dedup();
+    not_offered.dedup_by(|next, kept| {
+        let alike = next.reason == kept.reason;
+        if alike {
+            kept.rails.append(&mut next.rails);
+        }
+        alike
+    });
     PoolRow { name: pool.name.clone(), mode: pool.mode, resources, not_offered }
 }

@@ -121,7 +121,7 @@ impl Canvas<'_> {
                 let rail = &self.topology.rails[*index];
                 let details = [
                     rail.pci.map(|pci| pci.to_string()),
-                    rail.expected_gbps.map(|rate| format!("expect {rate}")),
+                    rail.expected().map(|rate| format!("expect {rate}")),
                     rail.plane.map(|plane| format!("plane {plane}")),
                     Some(rail.note.clone()).filter(|note| !note.is_empty()),
                 ];

@@ -45,7 +45,7 @@ fn add_branch(rows: &mut Vec<[String; 8]>, branch: &Branch, lead: &str, indent: 
         Part::Rail(index) => {
             let rail = &rails[*index];
             *pci = rail.pci.map(|pci| pci.to_string()).unwrap_or_default();
-            (*link, *expected) = (rate(rail.link), rate(rail.expected_gbps));
+            (*link, *expected) = (rate(rail.link), rail.expected().unwrap_or_default());
             (*port, *domain, *note) = (rail.wire.clone(), rail.domain.clone(), rail.note.clone());
             *plane = rail.plane.map(|plane| plane.to_string()).unwrap_or_default();
         }

@@ -140,7 +140,7 @@ fn a_mistake_in_a_policy_is_named_with_its_place() {
         ("spec: {pools: [{name: a, rails: {deviceIDs: [1021]}}]}", "put it in quotes"),
         ("spec: {pools: [{name: a}, {name: a}]}", "two pools have the same name"),
         ("pools: []", "indent it under spec"),
-        (&format!("spec: {}", "[".repeat(100_000)), "it is not YAML"),
+        (&format!("spec: {}", "[".repeat(100_000)), "cannot read it as YAML"),
     ] {
         let error = policy::parse(&format!("{HEAD}{rest}")).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");

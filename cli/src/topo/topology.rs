@@ -45,6 +45,9 @@ pub struct RailRow {
     pub wire: String,
     #[serde(skip)]
     pub link: Option<Gbps>,
+    /// The port's rate is unknown, so the expected rate is only what its links allow.
+    #[serde(skip)]
+    pub is_ceiling: bool,
     /// Whatever is unusual about it.
     #[serde(skip)]
     pub note: String,
@@ -108,6 +111,10 @@ impl RailRow {
         format!("{}:{}", self.name, self.port)
     }
 
+    pub fn expected(&self) -> Option<String> {
+        self.expected_gbps.map(|rate| format!("{}{rate}", if self.is_ceiling { "≤ " } else { "" }))
+    }
+
     fn of_rail(rail: &Rail) -> Self {
         let wire =
             [rail.rate.map(|rate| rate.to_string()), rail.link_type.map(|link_type| link_type.to_string())];
@@ -123,6 +130,7 @@ impl RailRow {
             plane: None,
             wire: wire.into_iter().flatten().collect::<Vec<_>>().join(" "),
             link: rail.card_link,
+            is_ceiling: rail.rate.is_none(),
             note: match &rail.health {
                 Health::Active => String::new(),
                 Health::Unused => UNUSED.to_owned(),

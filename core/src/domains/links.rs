@@ -84,8 +84,8 @@ pub(super) fn shared(flows: &[Flow], boundary: Boundary) -> Vec<SharedLink> {
     for (index, flow) in flows.iter().enumerate() {
         for (hop, link) in flow.route.iter().enumerate() {
             // Functions of one slot are one card only if they hang from the same bridge.
-            let above = flow.route.get(hop + 1).map(|link| link.address);
-            let key = (Reverse(link.depth), link.address, above.filter(|_| hop == 0));
+            let card = (hop == 0).then(|| flow.route.get(1).map(|link| link.address));
+            let key = (Reverse(link.depth), link.address, card);
             crossings.entry(key).or_default().push((index, hop));
         }
     }

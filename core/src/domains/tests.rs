@@ -82,6 +82,12 @@ fn a_port_of_unknown_rate_demands_all_of_its_cards_link() {
 }
 
 #[test]
+fn a_nic_is_not_behind_a_bridge_that_is_another_function_of_its_slot() {
+    let machine = machine([switch("40:01.0", [nic("01:00.0")]), nic("40:01.1")]);
+    assert_eq!(inventory(&machine).domains.len(), 2);
+}
+
+#[test]
 fn the_ports_of_one_function_are_one_domain_under_any_boundary() {
     let machine = machine([nic("41:00.0").rate(25.0).ports(2)]);
     assert_eq!(groups(&under(&machine, json!({"boundary": "None"}))), ["0000:41:00.0: mlx5_0 mlx5_0"]);

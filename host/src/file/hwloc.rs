@@ -16,6 +16,9 @@ use crate::{
     tree::{self, Class},
 };
 
+/// As many as Linux supports.
+const MOST_NUMA_NODES: usize = 1024;
+
 pub(super) fn read(root: Node) -> Result<Machine, Error> {
     let version = root.attribute("version").unwrap_or("1");
     let kinds_are_flags = match version.split('.').next() {
@@ -32,24 +35,37 @@ pub(super) fn read(root: Node) -> Result<Machine, Error> {
         .next()
         .ok_or_else(|| problem(root, "the topology has no objects".to_owned()))?;
 
-    let mut reader = Reader { draft: Draft::default(), kinds_are_flags, nodes: BTreeMap::new() };
-    for node in root.descendants().filter(|node| node.attribute("type") == Some("NUMANode")) {
-        if let Some(index) = node.attribute("os_index").and_then(|index| index.parse().ok()) {
-            reader.nodes.insert(index, mask(node, "cpuset")?.unwrap_or_default());
-        }
-    }
+    let mut reader = Reader { draft: Draft::default(), kinds_are_flags, leaders: leaders(root)? };
     reader.visit(top, &Place::default(), None)?;
     let mut machine = reader.draft.machine;
     tree::mark_switches(&mut machine);
     Ok(machine)
 }
 
+/// For each NUMA node that is beside CPUs, the lowest node beside the same ones. GPU memory, HBM and
+/// CXL are such further nodes, and are numbered after the ordinary memory.
+fn leaders(root: Node) -> Result<BTreeMap<u32, u32>, Error> {
+    let nodes: BTreeMap<u32, Node> =
+        (root.descendants().filter(|node| node.attribute("type") == Some("NUMANode")))
+            .filter_map(|node| Some((node.attribute("os_index")?.parse().ok()?, node)))
+            .collect();
+    if nodes.len() > MOST_NUMA_NODES {
+        return Err(problem(root, format!("there are more than {MOST_NUMA_NODES} NUMA nodes")));
+    }
+    let (mut by_cpus, mut leaders) = (BTreeMap::new(), BTreeMap::new());
+    for (index, node) in nodes {
+        if let Some(cpus) = mask(node, "cpuset")?.filter(|cpus| !cpus.0.is_empty()) {
+            leaders.insert(index, *by_cpus.entry(cpus).or_insert(index));
+        }
+    }
+    Ok(leaders)
+}
+
 struct Reader {
     draft: Draft,
     /// Version 3 turned `osdev_type` from a number into a set of flags.
     kinds_are_flags: bool,
-    /// The CPUs of each NUMA node.
-    nodes: BTreeMap<u32, CpuSet>,
+    leaders: BTreeMap<u32, u32>,
 }
 
 /// Where a root complex is attached.
@@ -61,7 +77,6 @@ struct Place {
 
 impl Reader {
     fn visit(&mut self, node: Node, place: &Place, mut parent: Option<PciAddress>) -> Result<(), Error> {
-        let mut narrower = None;
         match node.attribute("type") {
             Some("PCIDev") => return self.device(node, place, parent),
             // A host bridge has no address, and is not a link.
@@ -73,26 +88,28 @@ impl Reader {
             Some("OSDev") if self.is_rdma(node) => {
                 self.set_aside(node, None, "no PCI function can be found for it");
             }
-            kind => {
-                if let Some(cpus) = mask(node, "cpuset")? {
-                    if kind == Some("Core") && !cpus.0.is_empty() {
-                        self.draft.machine.cores.push(cpus.clone());
-                    }
-                    narrower = Some(Place { numa: self.only_node(mask(node, "nodeset")?), cpus });
-                }
+            Some("Core") => {
+                self.draft.machine.cores.extend(mask(node, "cpuset")?.filter(|cpus| !cpus.0.is_empty()))
             }
+            _ => {}
+        }
+        let is_pci = |child: Node| matches!(child.attribute("type"), Some("Bridge" | "PCIDev"));
+        let mut narrower = None;
+        if children(node, "object").any(is_pci)
+            && let Some(cpus) = mask(node, "cpuset")?
+        {
+            narrower = Some(Place { numa: self.only_node(mask(node, "nodeset")?), cpus });
         }
         children(node, "object")
             .try_for_each(|child| self.visit(child, narrower.as_ref().unwrap_or(place), parent))
     }
 
-    /// GPU memory, HBM and CXL are further nodes beside the same CPUs, or beside none. They are
-    /// numbered after the ordinary memory, and do not make a place ambiguous.
+    /// The NUMA node of a place, unless it spans several that have CPUs of their own.
     fn only_node(&self, nodeset: Option<CpuSet>) -> Option<NumaNode> {
         let nodeset = nodeset?.0;
-        let cpus = |node: &u32| self.nodes.get(node).filter(|cpus| !cpus.0.is_empty());
-        let first = nodeset.iter().find(|node| cpus(node).is_some()).or(nodeset.first())?;
-        nodeset.iter().filter_map(cpus).all(|other| Some(other) == cpus(first)).then_some(NumaNode(*first))
+        let mut leaders = nodeset.iter().filter_map(|node| self.leaders.get(node));
+        let first = leaders.next().or(nodeset.first())?;
+        leaders.all(|other| other == first).then_some(NumaNode(*first))
     }
 
     fn device(&mut self, node: Node, place: &Place, parent: Option<PciAddress>) -> Result<(), Error> {

@@ -25,6 +25,8 @@ const MOST_DEVICES: usize = 4096;
 const MOST_GPUS: usize = 256;
 /// As many as Linux supports.
 const MOST_CPUS: usize = 8192;
+/// Over all NICs, each of which has its own list.
+const MOST_LOCAL_CPUS: usize = MOST_DEVICES * 512;
 
 /// Reads a text file of at most `limit` bytes.
 pub fn read_text(path: &Path, limit: u64) -> Result<String, Error> {
@@ -44,6 +46,10 @@ pub fn parse(text: &str) -> Result<Machine, Error> {
     match text.trim_start() {
         "" => return Err(Error::Empty),
         start if !start.starts_with('<') => return Err(Error::NotXml),
+        // Both can make a small file take minutes to parse.
+        _ if text.contains("<!ENTITY") || text.matches("xmlns").count() > 16 => {
+            return Err(Error::Declarations);
+        }
         _ => {}
     }
     // XML allows nothing before a declaration, but text pasted into YAML often begins with a newline.
@@ -89,6 +95,7 @@ struct Draft {
     rails: BTreeSet<RailId>,
     nics: usize,
     gpus: usize,
+    local_cpus: usize,
 }
 
 impl Draft {
@@ -101,6 +108,10 @@ impl Draft {
                 node,
                 format!("there are more than {MOST_DEVICES} NICs or {MOST_GPUS} GPUs"),
             ));
+        }
+        self.local_cpus += function.local_cpus.0.len();
+        if self.local_cpus > MOST_LOCAL_CPUS {
+            return Err(problem(node, "no machine has this many NICs beside this many CPUs".to_owned()));
         }
         self.machine.pci.entry(address).or_insert(function);
         Ok(())
@@ -134,7 +145,7 @@ fn address(node: Node, attribute: &str) -> Result<PciAddress, Error> {
 /// Reads a bit mask: 32-bit hexadecimal words, the highest first. hwloc leaves a zero word empty.
 fn mask(node: Node, attribute: &str) -> Result<Option<CpuSet>, Error> {
     let Some(text) = node.attribute(attribute) else { return Ok(None) };
-    let mut bits = CpuSet::default();
+    let mut bits = Vec::new();
     for (index, word) in text.rsplit(',').map(|word| word.trim().trim_start_matches("0x")).enumerate() {
         // `f...f` stands for the endless ones of a set that is not restricted.
         let word = if matches!(word, "" | "f...f") { Some(0) } else { u32::from_str_radix(word, 16).ok() };
@@ -144,7 +155,7 @@ fn mask(node: Node, attribute: &str) -> Result<Option<CpuSet>, Error> {
                 format!("{attribute} is not a mask of up to {MOST_CPUS} bits, such as 0000ffff,ffffffff"),
             )
         })?;
-        bits.0.extend((0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| index as u32 * 32 + bit));
+        bits.extend((0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| index as u32 * 32 + bit));
     }
-    Ok(Some(bits))
+    Ok(Some(bits.into_iter().collect()))
 }

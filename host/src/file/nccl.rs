@@ -2,6 +2,8 @@
 //!
 //! They show each switch as one element, and leave root and downstream ports out.
 
+use std::collections::BTreeSet;
+
 use railkeeper_core::{
     cpus::CpuSet,
     ids::{NumaNode, PciAddress, RailId},
@@ -95,11 +97,13 @@ impl Reader<'_> {
     }
 }
 
-/// An element's ports. NCCL lists ports that it has fused once more, as `mlx5_0+mlx5_1`.
+/// An element's ports. NCCL may list a port again for another plugin, or fused as `mlx5_0+mlx5_1`.
 fn nets<'a, 'input>(node: Node<'a, 'input>) -> Vec<Node<'a, 'input>> {
-    let all = children(node, "nic").flat_map(|nic| children(nic, "net"));
-    let (fused, plain): (Vec<_>, _) =
-        all.partition(|net| net.attribute("name").is_some_and(|name| name.contains('+')));
+    let mut seen = BTreeSet::new();
+    let (fused, plain): (Vec<_>, _) = children(node, "nic")
+        .flat_map(|nic| children(nic, "net"))
+        .filter(|net| seen.insert((net.attribute("name"), port_number(*net))))
+        .partition(|net| net.attribute("name").is_some_and(|name| name.contains('+')));
     if plain.is_empty() { fused } else { plain }
 }
 

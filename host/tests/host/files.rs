@@ -94,6 +94,7 @@ fn a_refusal_says_what_is_wrong_and_where() {
     for (text, message) in [
         (" \n", "it is empty"),
         ("{}", "it is not XML"),
+        ("<!DOCTYPE s [<!ENTITY a 'b'>]><system/>", "declares XML entities"),
         ("<graphs/>", "found <graphs>"),
         (&deep, "nested more than 64 deep"),
         (&NCCL.replace("0000:00:06.0", "eth0"), "line 8: busid: \"eth0\" is not a PCI address"),
