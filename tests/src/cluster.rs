@@ -70,6 +70,15 @@ pub fn wait_for_free(node: &str, summary: &str) {
     lab::until_prints(&format!("kubectl get railnode {node} -o jsonpath={{.status.summary.free}}"), summary);
 }
 
+/// The name of the agent's pod on a node.
+#[track_caller]
+pub fn agent(node: &str) -> String {
+    let pods = get(&format!(
+        "pods -n railkeeper -l app.kubernetes.io/component=agent --field-selector spec.nodeName={node}"
+    ));
+    pods["items"][0]["metadata"]["name"].as_str().unwrap().to_owned()
+}
+
 /// Puts the lab back as `lab up` leaves it. A test does this first, so that a failed one can be looked into.
 #[track_caller]
 pub fn reset() {

@@ -1,5 +1,6 @@
 //! `make bench`: runs suites, prints their tables, and writes `target/bench/SUITE.json`.
 
+mod agent;
 mod placement;
 
 use std::{env, fs, process::ExitCode};
@@ -10,7 +11,7 @@ use serde_json::json;
 
 type Suite = fn() -> Vec<Row>;
 
-const SUITES: &[(&str, Suite)] = &[("placement", placement::run)];
+const SUITES: &[(&str, Suite)] = &[("placement", placement::run), ("agent", agent::run)];
 
 /// One measured figure, beside its alternative and its goal.
 pub struct Row {
