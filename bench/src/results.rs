@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use railkeeper_core::benchmark::{
-    Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge,
+    Cause, Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge,
 };
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,13 @@ impl Results {
         Self { verdict: Verdict::of(&findings), findings, tests, nodes, measurements }
     }
 
+    /// Takes in what was found outside the measurements. Such findings are causes, so they come first.
+    pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        self.findings.splice(..0, findings);
+        self.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        self.verdict = Verdict::of(&self.findings);
+    }
+
     /// One row for each rail.
     pub fn summary(&self) -> Vec<RailSummary> {
         RailSummary::of(&self.tests, &Fleet::new(&self.nodes), &self.measurements)
@@ -62,7 +69,11 @@ impl Results {
     /// The reason for the verdict, in a sentence or two. A pass says what it does not cover.
     pub fn headline(&self) -> String {
         if let Some(worst) = self.findings.first().filter(|worst| worst.severity > Severity::Warning) {
-            return worst.message.clone();
+            let skipped = self.findings.iter().find(|finding| finding.cause == Cause::Skipped);
+            return match skipped.filter(|_| worst.cause == Cause::NothingMeasured) {
+                Some(why) => format!("{}: {}", worst.message, why.message),
+                None => worst.message.clone(),
+            };
         }
         let (measured, rails) = self.coverage();
         let unrated = self.nodes.iter().flat_map(Node::available).all(|rail| rail.expected.is_none());

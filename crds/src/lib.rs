@@ -2,16 +2,19 @@
 
 #![expect(clippy::duplicated_attributes, reason = "each printer column has a type, and many have the same")]
 
+mod benchmark;
 pub mod conditions;
 pub mod mirror;
 mod node;
 mod policy;
 pub mod status;
+pub mod stored;
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 pub use self::{
+    benchmark::{Phase, RailBenchmark, RailBenchmarkSpec, RailBenchmarkStatus, StoredResults},
     node::{FORGET_ANNOTATION, RailNode, RailNodeSpec, RailNodeStatus},
     policy::{PoolTotals, RailPolicy, RailPolicySpec, RailPolicyStatus},
 };
@@ -27,5 +30,5 @@ pub fn definitions() -> Vec<Value> {
         schema["required"] = json!([]);
         definition
     };
-    [RailPolicy::crd(), RailNode::crd()].map(finish).into()
+    [RailPolicy::crd(), RailNode::crd(), RailBenchmark::crd()].map(finish).into()
 }

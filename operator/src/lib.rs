@@ -1,5 +1,6 @@
 //! The controllers for RailPolicy and RailBenchmark.
 
+mod benchmark;
 mod policy;
 
 use std::net::SocketAddr;
@@ -36,5 +37,8 @@ pub async fn run(client: Client, options: Options) -> Result<()> {
     let nodes = Mirror::new(Api::all(client.clone()), Config::default());
     let rail_nodes = Mirror::new(Api::all(client.clone()), Config::default());
     let fleet = Fleet { nodes: nodes.filled().await, rail_nodes: rail_nodes.filled().await };
-    match policy::run(client, fleet, options.default_pools).await {}
+    tokio::select! {
+        never = policy::run(client.clone(), fleet.clone(), options.default_pools) => match never {},
+        result = benchmark::run(client, fleet, options) => result,
+    }
 }

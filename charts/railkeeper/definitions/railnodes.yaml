@@ -550,6 +550,11 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    physicalPort:
+                      description: For a virtual function, the port that carries its traffic.
+                      maxLength: 20
+                      nullable: true
+                      type: string
                     plane:
                       description: >-
                         Its position among the rails that the pools select. Many fabrics connect only
@@ -558,6 +563,10 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    pool:
+                      description: The Isolated or Spread pool that it belongs to.
+                      nullable: true
+                      type: string
                     state:
                       description: >-
                         Active, Failed, Unused if its port has never been up, or InPod while a pod's

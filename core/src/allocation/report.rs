@@ -73,6 +73,12 @@ pub struct RailReport {
     /// Its position among the rails that the pools select. Many fabrics connect only rails of one plane.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plane: Option<u32>,
+    /// The Isolated or Spread pool that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// For a virtual function, the port that carries its traffic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub physical_port: Option<RailId>,
     /// Its NUMA node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub numa: Option<NumaNode>,
@@ -178,6 +184,12 @@ impl NodeReport {
         // The slots of one NIC all have the same story.
         not_offered.dedup();
 
+        let exclusive = layout.resources.iter().filter(|resource| resource.mode.is_exclusive());
+        let pools = exclusive
+            .flat_map(|resource| {
+                resource.units.iter().flat_map(|unit| &unit.rails).map(|rail| (rail, &resource.pool))
+            })
+            .collect();
         let holders = ledger.holds.iter().map(|(key, hold)| HolderReport {
             pod: hold.pod.clone(),
             resource: key.resource.clone(),
@@ -197,7 +209,12 @@ impl NodeReport {
                 domains: inventory.domains.len(),
                 free: free_by_pool(&resources),
             },
-            rails: inventory.rails.iter().take(MOST_RAILS).map(|rail| RailReport::of(rail, planes)).collect(),
+            rails: inventory
+                .rails
+                .iter()
+                .take(MOST_RAILS)
+                .map(|rail| RailReport::of(rail, planes, &pools))
+                .collect(),
             domains: inventory.domains.iter().take(MOST_RAILS).cloned().collect(),
             resources,
             empty_pools: layout.empty_pools.clone(),
@@ -219,7 +236,7 @@ impl NodeReport {
 }
 
 impl RailReport {
-    fn of(rail: &Rail, planes: &BTreeMap<RailId, u32>) -> Self {
+    fn of(rail: &Rail, planes: &BTreeMap<RailId, u32>, pools: &BTreeMap<&RailId, &String>) -> Self {
         let (state, failure) = match &rail.health {
             Health::Active => (RailState::Active, None),
             Health::Unused => (RailState::Unused, None),
@@ -233,6 +250,8 @@ impl RailReport {
             state,
             failure,
             plane: planes.get(&rail.id).copied(),
+            pool: pools.get(&rail.id).copied().cloned(),
+            physical_port: Some(rail.physical_port).filter(|port| *port != rail.id),
             numa: rail.numa,
             switch: rail.switch,
             expected: rail.expected,

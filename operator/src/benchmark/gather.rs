@@ -1,0 +1,156 @@
+//! Starting a run's workers, and waiting for as many as will come.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, PostParams},
+};
+use railkeeper_bench::Worker;
+use railkeeper_core::allocation::PodName;
+use railkeeper_crds::{Phase, RailBenchmark};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
+
+use super::{
+    Context,
+    door::Lobby,
+    plan::{Crew, Order},
+    pod::{self, Progress},
+    status::Reporter,
+};
+
+const TICK: Duration = Duration::from_millis(250);
+/// The scheduler tries again as soon as a pod that was ending has gone.
+const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(5);
+const MOST_ATTEMPTS: u32 = 3;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(2);
+const WRITES_AT_ONCE: usize = 32;
+
+/// One worker that the run wants.
+struct Seat {
+    order: Order,
+    attempts: u32,
+    /// The name and UID of its present pod.
+    pod: Option<(String, String)>,
+    worker: Option<Worker>,
+    /// What it is waiting for, or why it has been given up.
+    trouble: String,
+    stuck_since: Option<Instant>,
+    is_given_up: bool,
+}
+
+/// By node.
+pub type Gathered = BTreeMap<String, (Crew, Vec<Worker>)>;
+
+pub async fn gather(
+    context: &Context,
+    benchmark: &RailBenchmark,
+    orders: Vec<Order>,
+    reporter: &Reporter,
+) -> Gathered {
+    let deadline = Instant::now() + Duration::from_secs(benchmark.spec.gather_seconds.into());
+    let (lobby, mut arrivals) = mpsc::unbounded_channel();
+    let mut seats: Vec<Seat> = orders.into_iter().map(Seat::new).collect();
+    while Instant::now() < deadline && seats.iter().any(Seat::is_open) {
+        let vacant = stream::iter(seats.iter_mut().filter(|seat| seat.needs_a_pod()));
+        vacant.for_each_concurrent(WRITES_AT_ONCE, |seat| seat.fill(context, benchmark, &lobby)).await;
+        let here = seats.iter().filter(|seat| seat.worker.is_some()).count();
+        reporter.progress(Phase::Gathering, format!("{here} of {} workers have started", seats.len()));
+        sleep(TICK).await;
+
+        let mut arrived: BTreeMap<String, Worker> = std::iter::from_fn(|| arrivals.try_recv().ok())
+            .map(|arrival| (arrival.identity, arrival.worker))
+            .collect();
+        for seat in seats.iter_mut().filter(|seat| seat.worker.is_none()) {
+            let Some((name, uid)) = seat.pod.clone() else { continue };
+            seat.worker = arrived.remove(&uid);
+            if let Some(pod) = context.pods.get(&name) {
+                seat.follow(&pod, Instant::now());
+            }
+        }
+    }
+    drop(arrivals);
+    context.door.tidy();
+
+    let mut gathered = Gathered::new();
+    let mut absent = Vec::new();
+    for seat in seats {
+        let (crew, workers) = gathered.entry(seat.order.node).or_default();
+        let name = seat.pod.map(|(name, _)| name);
+        crew.pods.extend(name.clone().map(|name| PodName { namespace: context.namespace.clone(), name }));
+        if let Some(worker) = seat.worker {
+            crew.rails.extend(worker.rails().iter().cloned());
+            workers.push(worker);
+        } else {
+            // That a job has one of the units is no news, so any other reason comes first.
+            if crew.trouble.as_ref().is_none_or(|trouble| trouble.contains(&seat.order.resource)) {
+                crew.trouble = Some(seat.trouble);
+            }
+            absent.extend(name);
+        }
+    }
+    // Left pending, they would take the next unit that a job gives back. The run's end catches any that stay.
+    let remove = async |name: String| drop(context.pod_api.delete(&name, &DeleteParams::default()).await);
+    stream::iter(absent).for_each_concurrent(WRITES_AT_ONCE, remove).await;
+    gathered
+}
+
+impl Seat {
+    fn new(order: Order) -> Self {
+        let trouble = "its pod has not been scheduled".to_owned();
+        Self { order, attempts: 0, pod: None, worker: None, trouble, stuck_since: None, is_given_up: false }
+    }
+
+    fn is_open(&self) -> bool {
+        self.worker.is_none() && !self.is_given_up
+    }
+
+    fn needs_a_pod(&self) -> bool {
+        self.is_open()
+            && self.pod.is_none()
+            && self.stuck_since.is_none_or(|since| since.elapsed() >= BETWEEN_ATTEMPTS)
+    }
+
+    async fn fill(&mut self, context: &Context, benchmark: &RailBenchmark, lobby: &Lobby) {
+        (self.attempts, self.stuck_since) = (self.attempts + 1, None);
+        let create = async {
+            let pod = context.template.pod(benchmark, &self.order)?;
+            anyhow::Ok(context.pod_api.create(&PostParams::default(), &pod).await?)
+        };
+        match create.await {
+            Ok(pod) => {
+                let uid = pod.uid().unwrap_or_default();
+                context.door.expect(uid.clone(), lobby.clone());
+                self.pod = Some((pod.name_any(), uid));
+            }
+            Err(error) => self.try_again(format!("its pod cannot be created: {error}"), Instant::now()),
+        }
+    }
+
+    fn follow(&mut self, pod: &Pod, now: Instant) {
+        match pod::progress(pod) {
+            _ if pod.metadata.deletion_timestamp.is_some() => {
+                self.try_again("its pod was deleted".to_owned(), now)
+            }
+            Progress::Starting(what) => {
+                (self.trouble, self.stuck_since, self.is_given_up) = (what, None, false)
+            }
+            Progress::Unschedulable(why) => {
+                self.trouble = why;
+                self.is_given_up = now - *self.stuck_since.get_or_insert(now) >= UNSCHEDULABLE_FOR;
+            }
+            Progress::Rejected(why) => self.try_again(why, now),
+            Progress::Ended(why) => (self.trouble, self.is_given_up) = (why, true),
+        }
+    }
+
+    fn try_again(&mut self, trouble: String, now: Instant) {
+        (self.trouble, self.pod, self.stuck_since) = (trouble, None, Some(now));
+        self.is_given_up = self.attempts >= MOST_ATTEMPTS;
+    }
+}

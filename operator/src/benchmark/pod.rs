@@ -1,0 +1,150 @@
+//! The pod of one worker. It gets its rails from the same pool as a user's pod would.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    DeepMerge,
+    api::core::v1::{Pod, PodSpec},
+};
+use kube::{Resource, ResourceExt};
+use railkeeper_crds::{RailBenchmark, stored::OWNER_LABEL};
+use serde_json::json;
+
+use super::{door::AUDIENCE, plan::Order};
+
+const TOKEN_FOLDER: &str = "/var/run/railkeeper";
+const MEBIBYTES_PER_RAIL: usize = 256;
+
+/// What all the workers of this operator have in common.
+pub struct Template {
+    pub spec: PodSpec,
+    pub coordinator: String,
+    pub certificate: String,
+}
+
+impl Template {
+    pub fn pod(&self, benchmark: &RailBenchmark, order: &Order) -> serde_json::Result<Pod> {
+        // Whole CPUs with no separate request make it Guaranteed, so the static CPU manager gives it real cores.
+        let limits = BTreeMap::from([
+            (order.resource.as_str(), "1".to_owned()),
+            ("cpu", order.cpus.to_string()),
+            ("memory", format!("{}Mi", MEBIBYTES_PER_RAIL * order.rails)),
+        ]);
+        let node = json!({"key": "metadata.name", "operator": "In", "values": [order.node]});
+        let mut pod: Pod = serde_json::from_value(json!({
+            "metadata": {
+                "generateName": "railkeeper-worker-",
+                "labels": {
+                    "app.kubernetes.io/name": "railkeeper",
+                    "app.kubernetes.io/component": "worker",
+                    OWNER_LABEL: benchmark.uid(),
+                },
+                "ownerReferences": [benchmark.owner_ref(&())],
+            },
+            "spec": {
+                "restartPolicy": "Never",
+                "terminationGracePeriodSeconds": 5,
+                "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
+                    "nodeSelectorTerms": [{"matchFields": [node]}],
+                }}},
+                "volumes": [{
+                    "name": "token",
+                    "projected": {"sources": [{"serviceAccountToken": {"audience": AUDIENCE, "path": "token"}}]},
+                }],
+                "containers": [{
+                    "name": "worker",
+                    "args": [
+                        "worker",
+                        "--coordinator", self.coordinator,
+                        "--token-file", format!("{TOKEN_FOLDER}/token"),
+                        "--pool-variable", order.variable_prefix,
+                    ],
+                    "env": [{"name": "RAILKEEPER_COORDINATOR_CA", "value": self.certificate}],
+                    "resources": {"limits": limits},
+                    "volumeMounts": [{"name": "token", "mountPath": TOKEN_FOLDER, "readOnly": true}],
+                    "terminationMessagePolicy": "FallbackToLogsOnError",
+                }],
+            },
+        }))?;
+        pod.spec.merge_from(Some(self.spec.clone()));
+        Ok(pod)
+    }
+}
+
+/// How a worker that has not connected is getting on.
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    /// With what it is waiting for.
+    Starting(String),
+    /// The scheduler has no room for it.
+    Unschedulable(String),
+    /// The kubelet did not admit it, which happens when an offer changes under it. Another may fare better.
+    Rejected(String),
+    Ended(String),
+}
+
+pub fn progress(pod: &Pod) -> Progress {
+    let status = pod.status.clone().unwrap_or_default();
+    let state = status
+        .container_statuses
+        .into_iter()
+        .flatten()
+        .find_map(|container| container.state)
+        .unwrap_or_default();
+    let words = |reason: Option<String>, message: Option<String>| {
+        reason.into_iter().chain(message).collect::<Vec<_>>().join(": ").trim().to_owned()
+    };
+    let unschedulable = status
+        .conditions
+        .into_iter()
+        .flatten()
+        .find(|condition| condition.reason.as_deref() == Some("Unschedulable"));
+    if status.phase.as_deref() == Some("Failed") && status.reason.is_some() {
+        Progress::Rejected(words(status.reason, status.message))
+    } else if let Some(ended) = state.terminated {
+        Progress::Ended(words(ended.reason, ended.message))
+    } else if let Some(condition) = unschedulable {
+        // What follows is about preemption, which a worker never tries.
+        let message = condition.message.unwrap_or_default();
+        Progress::Unschedulable(message.split(". ").next().unwrap_or_default().to_owned())
+    } else if let Some(waiting) = state.waiting {
+        Progress::Starting(words(waiting.reason, waiting.message))
+    } else if state.running.is_some() {
+        Progress::Starting("it runs, and has not reached the operator".to_owned())
+    } else {
+        Progress::Starting("the node has not started it".to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pods_status_says_whether_to_wait_replace_it_or_give_up() {
+        let of = |status| progress(&serde_json::from_value(json!({"status": status})).unwrap());
+        let container = |state| json!([{"name": "worker", "state": state}]);
+        assert_eq!(
+            of(
+                json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"})
+            ),
+            Progress::Rejected("UnexpectedAdmissionError: no healthy devices".into())
+        );
+        assert_eq!(
+            of(
+                json!({"phase": "Failed", "containerStatuses": container(json!({"terminated": {"reason": "Error", "message": "memlock\n"}}))})
+            ),
+            Progress::Ended("Error: memlock".into())
+        );
+        assert_eq!(
+            of(json!({"containerStatuses": container(json!({"waiting": {"reason": "ImagePullBackOff"}}))})),
+            Progress::Starting("ImagePullBackOff".into())
+        );
+        assert_eq!(
+            of(
+                json!({"conditions": [{"reason": "Unschedulable", "message": "1 Insufficient cpu. preemption: not eligible"}]})
+            ),
+            Progress::Unschedulable("1 Insufficient cpu".into())
+        );
+    }
+}

@@ -1,0 +1,237 @@
+//! One run of one RailBenchmark, from choosing its nodes to removing its workers.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams, PostParams},
+    core::DeserializeGuard,
+};
+use railkeeper_bench::{Held, Participant, Progress, Results};
+use railkeeper_core::{
+    allocation::NodeReport,
+    benchmark::{Cause, Finding, Severity, Verdict},
+};
+use railkeeper_crds::{
+    Phase, RailBenchmark, StoredResults,
+    conditions::some_of,
+    stored::{self, OWNER_LABEL},
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Context,
+    gather::gather,
+    plan::{self, Crew},
+    status::Reporter,
+    turns::Turn,
+};
+
+const RETRY: Duration = Duration::from_secs(2);
+/// A node that is down never confirms that its workers have gone.
+const WORKERS_GO_WITHIN: Duration = Duration::from_secs(60);
+/// How long a benchmark that is applied together with the chart waits for the agents' first reports.
+const AGENTS_REPORT_WITHIN: Duration = Duration::from_secs(30);
+
+/// Whether it ends or is cancelled, it leaves no worker behind.
+pub async fn conduct(
+    context: Arc<Context>,
+    guard: Arc<DeserializeGuard<RailBenchmark>>,
+    cancelled: CancellationToken,
+) {
+    let (name, uid) = (guard.name_any(), guard.uid().unwrap_or_default());
+    tracing::info!(benchmark = name, "starting");
+    let (reporter, writing) = Reporter::new(Api::all(context.client.clone()), guard.clone());
+    let run = Run { context: &context, uid, reporter };
+    // The next benchmark gets the nodes only once this one's workers have given their units back.
+    let mut turn = None;
+    let work = async {
+        let checked = guard
+            .0
+            .as_ref()
+            .map_err(ToString::to_string)
+            .and_then(|benchmark| benchmark.spec.check().map(|()| benchmark));
+        let benchmark = match checked {
+            Ok(benchmark) => benchmark,
+            Err(mistake) => return run.reporter.complete(&nothing(Cause::Refused, mistake), None),
+        };
+        let results = run.measure(benchmark, &mut turn).await;
+        run.remove_workers().await;
+        let stored = run.store(benchmark, &results).await;
+        tracing::info!(benchmark = name, verdict = %results.verdict, "{}", results.headline());
+        run.reporter.complete(&results, Some(stored));
+    };
+    cancelled.run_until_cancelled(async { tokio::join!(work, writing) }).await;
+    run.remove_workers().await;
+    run.wait_until_workers_are_gone().await;
+}
+
+/// The results of a run that could not begin.
+fn nothing(cause: Cause, message: String) -> Results {
+    let findings = vec![Finding::new(Severity::Inconclusive, cause, message)];
+    Results {
+        verdict: Verdict::of(&findings),
+        findings,
+        tests: Vec::new(),
+        nodes: Vec::new(),
+        measurements: Vec::new(),
+    }
+}
+
+struct Run<'a> {
+    context: &'a Context,
+    uid: String,
+    reporter: Reporter,
+}
+
+impl<'a> Run<'a> {
+    async fn measure(&self, benchmark: &RailBenchmark, turn: &mut Option<Turn<'a>>) -> Results {
+        self.reporter.progress(Phase::Waiting, "choosing its nodes".to_owned());
+        let nodes = self.context.fleet.nodes.all();
+        let selected = nodes.iter().filter(|node| benchmark.spec.node_selector.matches(node.labels()));
+        let mut names: Vec<String> = selected.map(|node| node.name_any()).collect();
+        if names.is_empty() {
+            return nothing(Cause::NothingMeasured, "its nodeSelector matches no node".to_owned());
+        }
+        let mut rail_nodes = self.context.fleet.rail_nodes.clone();
+        let all_report = async {
+            while names.iter().any(|name| self.with_report(name, |_| ()).is_none()) {
+                rail_nodes.changed().await;
+            }
+        };
+        let _ = timeout(AGENTS_REPORT_WITHIN, all_report).await;
+        let selected = some_of(&names);
+        let silent: Vec<String> =
+            names.extract_if(.., |name| self.with_report(name, |_| ()).is_none()).collect();
+        names.retain(|name| self.with_report(name, |report| report.summary.rails > 0) == Some(true));
+        if names.is_empty() {
+            return nothing(
+                Cause::NothingMeasured,
+                format!("no agent reports an RDMA device on its nodes: {selected}"),
+            );
+        }
+        self.reporter.count_nodes(names.len());
+
+        let turn =
+            turn.insert(self.context.turns.join(benchmark.name_any(), names.iter().cloned().collect()));
+        while let Some(other) = turn.blocker() {
+            self.reporter
+                .progress(Phase::Waiting, format!("RailBenchmark {other} comes first on one of its nodes"));
+            turn.changed().await;
+        }
+        // An operator that died may have left the workers of an earlier attempt.
+        self.remove_workers().await;
+        self.wait_until_workers_are_gone().await;
+
+        let mut results = self.measure_on(benchmark, &names).await;
+        if !silent.is_empty() {
+            let message = format!("{} went untested, because no agent has reported there", some_of(&silent));
+            results.add([Finding::new(Severity::Warning, Cause::Skipped, message)]);
+        }
+        results
+    }
+
+    async fn measure_on(&self, benchmark: &RailBenchmark, names: &[String]) -> Results {
+        let orders =
+            names.iter().filter_map(|name| self.with_report(name, |report| plan::orders(name, report)));
+        let mut gathered = gather(self.context, benchmark, orders.flatten().collect(), &self.reporter).await;
+
+        let (mut participants, mut findings, mut crews) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for name in names {
+            let (crew, workers) = gathered.remove(name).unwrap_or_default();
+            let Some((node, found)) = self.with_report(name, |report| plan::describe(name, report, &crew))
+            else {
+                let message = format!("the RailNode of {name} went away while the workers were starting");
+                findings.push(Finding::new(Severity::Inconclusive, Cause::SetupFailed, message));
+                continue;
+            };
+            findings.extend(found);
+            participants.push(Participant { node, workers });
+            crews.insert(name.clone(), crew);
+        }
+
+        let (held, watched) = watch::channel(Held::new());
+        let progress = |Progress { done, total, step, .. }: Progress<'_>| {
+            self.reporter.progress(Phase::Running, format!("step {} of {total}: {step}", done + 1));
+        };
+        let mut results = tokio::select! {
+            results = railkeeper_bench::run(&benchmark.spec.tests, participants, watched, progress) => results,
+            never = self.watch_holders(&crews, held) => match never {},
+        };
+        results.add(findings);
+        results
+    }
+
+    /// A light job can still arrive on a rail that a worker has.
+    async fn watch_holders(&self, crews: &BTreeMap<String, Crew>, held: watch::Sender<Held>) -> Infallible {
+        let mut rail_nodes = self.context.fleet.rail_nodes.clone();
+        loop {
+            let by_node = crews.iter().flat_map(|(name, crew)| {
+                let occupied =
+                    self.with_report(name, |report| plan::occupied(report, crew)).unwrap_or_default();
+                occupied.into_iter().map(|(domain, who)| ((name.clone(), domain), who))
+            });
+            let now: Held = by_node.collect();
+            if *held.borrow() != now {
+                held.send_replace(now);
+            }
+            rail_nodes.changed().await;
+        }
+    }
+
+    fn with_report<T>(&self, node: &str, read: impl FnOnce(&NodeReport) -> T) -> Option<T> {
+        let node = self.context.fleet.rail_nodes.get(node)?;
+        Some(read(&node.0.as_ref().ok()?.status.as_ref()?.report))
+    }
+
+    fn owned(&self) -> ListParams {
+        ListParams::default().labels(&format!("{OWNER_LABEL}={}", self.uid))
+    }
+
+    async fn remove_workers(&self) {
+        let remove = || async {
+            self.context.pod_api.delete_collection(&DeleteParams::default(), &self.owned()).await
+        };
+        persist("remove the workers", remove).await;
+    }
+
+    async fn wait_until_workers_are_gone(&self) {
+        let mut pods = self.context.pods.clone();
+        let gone = async {
+            while pods.all().iter().any(|pod| pod.labels().get(OWNER_LABEL) == Some(&self.uid)) {
+                pods.changed().await;
+            }
+        };
+        let _ = timeout(WORKERS_GO_WITHIN, gone).await;
+    }
+
+    async fn store(&self, benchmark: &RailBenchmark, results: &Results) -> StoredResults {
+        let api: Api<ConfigMap> = Api::namespaced(self.context.client.clone(), &self.context.namespace);
+        let parts = stored::split(benchmark, &results.to_bytes());
+        let replace = || async {
+            api.delete_collection(&DeleteParams::default(), &self.owned()).await?;
+            for part in &parts {
+                api.create(&PostParams::default(), part).await?;
+            }
+            Ok(())
+        };
+        persist("store the results", replace).await;
+        StoredResults {
+            namespace: self.context.namespace.clone(),
+            config_maps: parts.iter().map(ResourceExt::name_any).collect(),
+        }
+    }
+}
+
+/// Results must not be lost, nor rails kept, because the API server was away for a while.
+async fn persist<T, F: Future<Output = kube::Result<T>>>(what: &str, attempt: impl Fn() -> F) {
+    while let Err(error) = attempt().await {
+        tracing::warn!("cannot {what}: {error}");
+        sleep(RETRY).await;
+    }
+}
