@@ -1,1 +1,10 @@
-//! Tests on the lab.
+//! End-to-end tests, on the lab's real API server, kubelets and kernel verbs. They run one at a time.
+
+mod allocation;
+mod benchmarks;
+mod chart;
+mod health;
+mod manifests;
+mod other_plugins;
+mod policies;
+mod restarts;

@@ -79,6 +79,17 @@ pub fn agent(node: &str) -> String {
     pods["items"][0]["metadata"]["name"].as_str().unwrap().to_owned()
 }
 
+/// Deletes the agent's pod on a node, and gives the name of the next once that runs.
+#[track_caller]
+pub fn restart_agent(node: &str) -> String {
+    lab::run(&format!("kubectl delete pod -n railkeeper {} --timeout=180s", agent(node)));
+    let running = format!(
+        "kubectl get pods -n railkeeper -l app.kubernetes.io/component=agent --field-selector spec.nodeName={node} -o jsonpath={{..phase}}"
+    );
+    lab::until_prints(&running, "Running");
+    agent(node)
+}
+
 /// Puts the lab back as `lab up` leaves it. A test does this first, so that a failed one can be looked into.
 #[track_caller]
 pub fn reset() {

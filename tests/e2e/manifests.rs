@@ -1,0 +1,95 @@
+//! What `kubectl apply` takes, and what it refuses.
+
+use std::fs;
+
+use railkeeper_tests::{
+    benchmark,
+    cluster::{self, each},
+    lab::{self, NODES},
+    pod::{HEAVY, Pod, TOOLS_IMAGE},
+};
+use serde_json::Value;
+
+/// The examples whose names start so, with the lab's image in place of theirs.
+fn examples(prefix: &str) -> Vec<(String, String)> {
+    let mut examples = Vec::new();
+    for entry in fs::read_dir(lab::repository().join("examples")).unwrap() {
+        let path = entry.unwrap().path();
+        if let Some(name) = path.file_stem().unwrap().to_str().unwrap().strip_prefix(prefix) {
+            examples.push((
+                name.to_owned(),
+                fs::read_to_string(&path).unwrap().replace("debian:trixie-slim", &TOOLS_IMAGE),
+            ));
+        }
+    }
+    assert!(!examples.is_empty());
+    examples
+}
+
+#[test]
+fn each_mistake_is_refused_with_what_to_write() {
+    for sample in serde_saphyr::from_str::<Vec<Value>>(include_str!("../../crds/tests/invalid.yaml")).unwrap()
+    {
+        let manifest = cluster::resource(sample["kind"].as_str().unwrap(), "mistake", sample["spec"].clone());
+        let ran = cluster::try_apply(&manifest.to_string());
+        let says_it = each(&sample["says"]).iter().all(|words| ran.stderr.contains(words.as_str().unwrap()));
+        assert!(!ran.succeeded() && says_it, "{sample}: {ran:#?}");
+    }
+}
+
+#[test]
+fn every_example_is_accepted_and_so_is_a_missing_spec() {
+    let bare = |kind| {
+        (
+            String::new(),
+            format!("{{apiVersion: railkeeper.dev/v1alpha1, kind: {kind}, metadata: {{name: bare}}}}"),
+        )
+    };
+    for (_, manifest) in examples("").into_iter().chain(["RailPolicy", "RailBenchmark"].map(bare)) {
+        lab::lab(&["run", "kubectl", "apply", "--dry-run=server", "-f", "-"], &format!("---\n{manifest}"))
+            .output();
+    }
+    let explained = lab::run("kubectl explain railpolicy.spec.pools.mode");
+    assert!(explained.contains("a whole contention domain"), "{explained}");
+}
+
+#[test]
+fn the_example_pods_get_their_rails() {
+    cluster::reset();
+    for (pool, manifest) in examples("pod-") {
+        cluster::try_apply(&manifest).output();
+        lab::until_prints(&format!("kubectl get pod {pool} -o jsonpath={{.status.phase}}"), "Succeeded");
+        let printed = lab::run(&format!("kubectl logs {pool}"));
+        let variable = format!("RAILKEEPER_{}_DEVICES=rxe", pool.to_uppercase());
+        assert!(printed.contains(&variable) && printed.contains("uverbs"), "{printed}");
+    }
+}
+
+#[test]
+fn the_example_policies_do_what_they_say() {
+    cluster::reset();
+    let apply = |name: &str| lab::run(&format!("kubectl apply -f examples/policy-{name}.yaml"));
+
+    apply("planes");
+    cluster::wait_for_free(NODES[0], "heavy 2/2, all 8/8");
+    let pods = [("second", "railkeeper.dev/heavy-1"), ("all", "rdma/all")]
+        .map(|(name, resource)| Pod::new(name, resource).start());
+    assert_eq!(pods.map(|pod| pod.devices().join(" ")), ["rxe2 rxe3", "rxe0 rxe1 rxe2 rxe3"]);
+    lab::run("kubectl delete railpolicy planes");
+
+    apply("observe");
+    cluster::wait_for_reason("railpolicy/observe", "Ready", "Applied");
+    cluster::wait_for_allocatable(NODES[0], HEAVY, 0);
+    assert_eq!(cluster::get("railnode/node-1")["status"]["summary"]["rails"], 4);
+    let status = benchmark::run("observed", serde_json::json!({}));
+    assert!(
+        status["verdict"] == "Inconclusive" && status["message"].as_str().unwrap().contains("pool"),
+        "{status:#}"
+    );
+
+    apply("gpu-nodes");
+    assert_eq!(
+        cluster::wait_for_reason("railpolicy/gpu-nodes", "Ready", "NoNodes"),
+        "its nodeSelector matches no node"
+    );
+}
