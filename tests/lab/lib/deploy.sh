@@ -17,7 +17,7 @@ up() {
 deploy() {
     local binary=$REPOSITORY/target/release/railkeeper chart=$REPOSITORY/charts/railkeeper tag release node
     tag=$(cat "$binary" "$REPOSITORY/image/build" | fingerprint)
-    release=$(cd "$chart" && find . -type f | sort | xargs cat - "$LAB/values.yaml" <<<"$tag" | fingerprint)
+    release=$tag-$(find "$chart" "$LAB/values.yaml" -type f -print0 | sort -z | xargs -0 cat | fingerprint)
     ln -sf "$binary" "$STATE/bin/railkeeper"
 
     if [[ $(cat "$STATE/release" 2>/dev/null) != "$release" ]] || ! in_lab helm status railkeeper -n railkeeper &>/dev/null; then
