@@ -213,3 +213,6 @@ impl Run<'_> {
 fn lasts(trouble: &Trouble) -> bool {
     trouble.fault.cause != Cause::Placement
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,12 +2,17 @@
 
 #[cfg(feature = "rdma")]
 mod agent;
+#[cfg(feature = "rdma")]
+mod bench;
 mod cluster;
 mod nodes;
 mod operator;
 mod output;
+mod report;
 mod service;
 mod topo;
+#[cfg(feature = "rdma")]
+mod worker;
 
 use std::{io, process::ExitCode};
 
@@ -29,11 +34,19 @@ enum Command {
     Topo(topo::Args),
     /// Show who holds which rail in a cluster, and why a unit is not on offer
     Nodes(nodes::Args),
+    /// Show the results of a RailBenchmark
+    Report(report::Args),
+    /// Measure rails between two hosts, with perftest's flags and no Kubernetes
+    #[cfg(feature = "rdma")]
+    Bench(Box<bench::Args>),
     /// Serve a node's rails to its kubelet (the chart runs this)
     #[cfg(feature = "rdma")]
     Agent(agent::Args),
     /// Apply policies and run benchmarks (the chart runs this)
     Operator(operator::Args),
+    /// Drive a pod's rails for a benchmark (the operator runs this)
+    #[cfg(feature = "rdma")]
+    Worker(worker::Args),
 }
 
 // Two threads are plenty, and the default would start one for each of a GPU server's hundreds of CPUs.
@@ -45,6 +58,11 @@ async fn main() -> ExitCode {
         #[cfg(feature = "rdma")]
         Command::Agent(args) => agent::run(args).await,
         Command::Operator(args) => operator::run(args).await,
+        Command::Report(args) => report::run(args).await,
+        #[cfg(feature = "rdma")]
+        Command::Bench(args) => bench::run(*args).await,
+        #[cfg(feature = "rdma")]
+        Command::Worker(args) => worker::run(args).await,
     };
     result.unwrap_or_else(|error| {
         // A reader such as `head` has seen all that it wants.

@@ -80,10 +80,12 @@ fn ends<'a>(run: &Run, step: &'a Step, traffic: &Traffic, crew: &Crew) -> Result
     }
     for node in ends.iter().map(|end| &end.site.node).collect::<BTreeSet<_>>() {
         let here: Vec<usize> = (0..ends.len()).filter(|end| ends[*end].site.node == *node).collect();
+        let homes = homes(run, node, crew);
         let thread = |end: &usize| Thread {
             cpus: crew.cpus(ends[*end].member),
             numa: run.fleet.rail(ends[*end].site).and_then(|rail| rail.numa),
             polls: is_initiator(*end) || traffic.target_polls(),
+            home: homes.get(ends[*end].site).copied(),
         };
         // An experiment changes one thing: the node that initiates.
         let placement = if *node == step.pairs[0].from.node { step.placement } else { Placement::Local };
@@ -93,6 +95,21 @@ fn ends<'a>(run: &Run, step: &'a Step, traffic: &Traffic, crew: &Crew) -> Result
         }
     }
     Ok(ends)
+}
+
+/// The CPU of each of a node's rails, if all were to run at once.
+fn homes(run: &Run, node: &str, crew: &Crew) -> BTreeMap<Site, u32> {
+    let rails = run
+        .fleet
+        .node(node)
+        .into_iter()
+        .flat_map(|node| node.available().map(|rail| (node.site(rail), rail.numa)));
+    let thread = |(site, numa)| {
+        let cpus = crew.cpus(crew.owner(&site)?);
+        Some((site, Thread { cpus, numa, polls: true, home: None }))
+    };
+    let (sites, threads): (Vec<Site>, Vec<Thread>) = rails.filter_map(thread).unzip();
+    sites.into_iter().zip(cores::assign(&threads, Placement::Local).unwrap_or_default()).collect()
 }
 
 struct Attempt<'a, 'crew> {

@@ -27,6 +27,8 @@ pub struct Thread<'a> {
     pub numa: Option<NumaNode>,
     /// A thread that only owns a buffer takes no core from one that polls.
     pub polls: bool,
+    /// The CPU that its rail has in other steps. Figures compare better when only the company changes.
+    pub home: Option<u32>,
 }
 
 /// A CPU for each thread. Where cores run short, threads go to a far core before they share one: a
@@ -41,13 +43,14 @@ pub fn assign(threads: &[Thread], placement: Placement) -> Result<Vec<u32>, Faul
     let mut order: Vec<usize> = (0..threads.len()).collect();
     order.sort_by_key(|index| (!threads[*index].polls, threads[*index].cpus.len()));
     for index in order {
-        let Thread { cpus, numa, polls } = threads[index];
+        let Thread { cpus, numa, polls, home } = threads[index];
         let far = |cpu: &Cpu| numa.is_some() && cpu.numa.is_some() && cpu.numa != numa;
         let load = |counts: &BTreeMap<u32, u32>, key| counts.get(&key).copied().unwrap_or(0);
         let best = cpus.iter().filter(|cpu| placement != Placement::FarNuma || far(cpu)).min_by_key(|cpu| {
             let crowd = (load(&on_cpu, cpu.id), load(&on_core, cpu.core));
             // Core 0 comes last, because it takes most of the kernel's housekeeping.
-            (if polls { crowd } else { (0, 0) }, far(cpu), !cpu.preferred, crowd, cpu.core == 0, cpu.id)
+            let taste = (!cpu.preferred, crowd, home != Some(cpu.id), cpu.core == 0, cpu.id);
+            (if polls { crowd } else { (0, 0) }, far(cpu), taste)
         });
         let mut cpu = *best.ok_or_else(|| match placement {
             Placement::FarNuma => impossible("the worker may use no core on another NUMA node"),
@@ -91,7 +94,7 @@ mod tests {
     }
 
     fn poller(cpus: &[Cpu], numa: u32) -> Thread<'_> {
-        Thread { cpus, numa: Some(NumaNode(numa)), polls: true }
+        Thread { cpus, numa: Some(NumaNode(numa)), polls: true, home: None }
     }
 
     #[test]
@@ -99,6 +102,12 @@ mod tests {
         let (first, second) = (cpus(0..16, &[2, 3, 10, 11]), cpus(0..16, &[6, 7]));
         let threads = [poller(&first, 0), poller(&first, 0), poller(&second, 1)];
         assert_eq!(assign(&threads, Placement::Local), Ok(vec![2, 3, 6]));
+    }
+
+    #[test]
+    fn a_rail_alone_keeps_the_core_that_it_has_in_company() {
+        let all = cpus(0..16, &[]);
+        assert_eq!(assign(&[Thread { home: Some(3), ..poller(&all, 0) }], Placement::Local), Ok(vec![3]));
     }
 
     #[test]

@@ -59,6 +59,15 @@ const FEWEST_POINTS: usize = 8;
 /// Enough round trips for a 99.9th percentile.
 const FEWEST_SAMPLES: u64 = 1000;
 const WARM_UP_SAMPLES: u64 = 16;
+/// The most batches that a queue pair has in flight at one pace, which bounds its completion queue.
+pub const MOST_BATCHES: u32 = 128;
+
+/// Whether a thread can sleep between completions, when messages are `gap` seconds apart and it has
+/// `in_flight` of them to keep the rail busy meanwhile. Waking from a deep idle state can take 200 µs.
+#[inline]
+pub fn may_sleep(gap: f64, in_flight: u64) -> bool {
+    gap * in_flight as f64 > 2e-3
+}
 
 /// Decides, from the completions that it is told of, what an initiator does next.
 #[derive(Debug)]
@@ -75,8 +84,12 @@ pub struct Pacer {
     /// When the current round began, and the count then. A round is one queueful of messages.
     round: (f64, u64),
     calm_rounds: u32,
+    depth: u32,
+    batch: u32,
+    may_sleep: bool,
     opened: Option<f64>,
     recorder: Recorder,
+    unrecorded: u64,
     round_trips: Option<Histogram>,
 }
 
@@ -88,21 +101,34 @@ impl Pacer {
         // A count of messages is timed from the first post to the last completion, as perftest does.
         let counted = matches!(traffic.length, Length::Messages(_)) && !latency;
         let opening = ((256 << 10) / traffic.size.0.max(4096)).max(2);
-        Self {
+        let mut pacer = Self {
             length: traffic.length,
             care: if traffic.retest { RETEST } else { FIRST_LOOK },
             capacity,
             queue_pairs,
             reached: if counted { Phase::Level } else { Phase::Connected },
-            wanted: if counted { capacity } else { opening.max(queue_pairs) },
+            wanted: 0,
+            depth: 0,
+            batch: 0,
+            may_sleep: false,
             shared: false,
             completed: 0,
             round: (0.0, 0),
             calm_rounds: 0,
             opened: counted.then_some(0.0),
             recorder: Recorder::default(),
+            unrecorded: 0,
             round_trips: latency.then(Histogram::default),
-        }
+        };
+        pacer.want(if counted { capacity } else { opening.max(queue_pairs) });
+        pacer
+    }
+
+    fn want(&mut self, messages: u64) {
+        self.wanted = messages.max(1);
+        self.depth = self.wanted.min(self.capacity).div_ceil(self.queue_pairs) as u32;
+        let batch = (self.wanted / 32).min(u64::from(self.depth / 4)).min(64) as u32;
+        self.batch = batch.max(self.depth.div_ceil(MOST_BATCHES));
     }
 
     pub fn reached(&self) -> Phase {
@@ -120,13 +146,17 @@ impl Pacer {
 
     /// The messages to keep in flight on each queue pair.
     pub fn depth(&self) -> u32 {
-        self.wanted.min(self.capacity).div_ceil(self.queue_pairs) as u32
+        self.depth
     }
 
     /// The messages to post with one doorbell and one completion: many on a fast rail, to spare the CPU,
     /// and few on a slow one, so that completions are close enough together to time.
     pub fn batch(&self) -> u32 {
-        (self.wanted / 32).min(u64::from(self.depth() / 4)).clamp(1, 64) as u32
+        self.batch
+    }
+
+    pub fn may_sleep(&self) -> bool {
+        self.may_sleep
     }
 
     /// Notes the latency of one message, before [`Self::advance`] is told of it.
@@ -142,17 +172,20 @@ impl Pacer {
     }
 
     /// Takes in messages that have just completed.
+    #[inline]
     pub fn advance(&mut self, now: f64, messages: u64, permit: Permit) {
         self.completed += messages;
         if let (Some(in_flight), false) = (permit.in_flight, self.shared) {
-            (self.wanted, self.shared) = (in_flight.max(1), true);
+            self.shared = true;
+            self.want(in_flight);
             (self.round, self.calm_rounds) = ((now, self.completed), 0);
         }
         let outgrown = self.completed - self.round.1 >= self.wanted.min(self.capacity) && self.end_round(now);
-        let alone = permit.until == Phase::Drained && !self.shared;
+        // Company that starts a moment later changes the rate, so the first answer waits for a second round.
+        let sizing_up_company = permit.until == Phase::Warm;
         let settled = match self.round_trips {
             Some(_) => self.completed >= WARM_UP_SAMPLES || now >= self.care.queue,
-            None => self.calm_rounds >= if alone { 1 } else { 2 },
+            None => self.calm_rounds >= if sizing_up_company { 2 } else { 1 },
         };
 
         if self.reached == Phase::Connected && settled {
@@ -171,7 +204,12 @@ impl Pacer {
                 self.opened = Some(now);
             }
             Some(opened) => {
-                let new_point = self.recorder.record(now - opened, messages);
+                // Flows that share a queue take turns in it. Only whole queuefuls show their true shares.
+                let in_turns = self.shared && self.length == Length::UntilPrecise;
+                self.unrecorded += messages;
+                let due = !in_turns || self.unrecorded >= u64::from(self.depth) * self.queue_pairs;
+                let new_point =
+                    due && self.recorder.record(now - opened, std::mem::take(&mut self.unrecorded));
                 if self.reached == Phase::Level && self.has_enough(now - opened, new_point) {
                     self.reached = Phase::Measured;
                 }
@@ -189,9 +227,10 @@ impl Pacer {
         // Completions that piled up during a pause make a round look quick, so the whole run must agree.
         let rate = rate.min(2.0 * self.completed as f64 / now.max(1e-9));
         let needed = ((rate * self.care.queue) as u64).min(self.wanted.saturating_mul(16));
-        let depth = self.depth();
+        let depth = self.depth;
+        self.may_sleep = may_sleep(now / self.completed as f64, self.wanted.min(self.capacity));
         if !self.shared && needed > self.wanted.saturating_add(self.wanted / 2) {
-            self.wanted = needed;
+            self.want(needed);
         }
         self.calm_rounds = if self.depth() == depth { self.calm_rounds.saturating_add(1) } else { 0 };
         self.depth() > 2 * depth
@@ -211,7 +250,8 @@ impl Pacer {
             // Huge messages on a slow rail complete seconds apart, and one or two of them prove little.
             (Length::UntilPrecise, None) if seconds >= self.care.longest => points.len() >= 4,
             (Length::UntilPrecise, None) => {
-                points.len() >= FEWEST_POINTS && Estimate::of(points).uncertainty <= PRECISE
+                let fewest = if self.shared { FEWEST_POINTS / 2 } else { FEWEST_POINTS };
+                points.len() >= fewest && Estimate::of(points).uncertainty <= PRECISE
             }
         }
     }

@@ -115,8 +115,10 @@ fn groups<'a>(rails: Rails, fleet: &Fleet, pairs: &'a [Pair]) -> Vec<(Grouping, 
         for pair in pairs {
             domains.entry(fleet.domain(&pair.from)).or_default().push(pair);
         }
-        let across = (Grouping::AcrossDomains, domains.values().map(|pairs| pairs[0]).collect());
-        let together = domains.into_values().map(|pairs| (Grouping::SameDomain, pairs)).chain([across]);
+        let nth_of_each = |nth| domains.values().filter_map(|pairs| pairs.get(nth).copied()).collect();
+        let widest = domains.values().map(Vec::len).max().unwrap_or(0);
+        let across = (0..widest).map(|nth| (Grouping::AcrossDomains, nth_of_each(nth)));
+        let together = domains.values().map(|pairs| (Grouping::SameDomain, pairs.clone())).chain(across);
         groups.extend(together.filter(|(_, pairs)| pairs.len() > 1));
     }
     groups
@@ -186,7 +188,7 @@ mod tests {
             steps[..7],
             ["a0>b0", "a1>b1", "a2>b2", "a3>b3", "a0>b0 a1>b1", "a2>b2 a3>b3", "a0>b0 a2>b2"]
         );
-        assert_eq!((steps.len(), steps[7].as_str()), (14, "b0>a0"));
+        assert_eq!((steps.len(), steps[7].as_str(), steps[8].as_str()), (16, "a1>b1 a3>b3", "b0>a0"));
     }
 
     #[test]

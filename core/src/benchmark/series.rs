@@ -189,20 +189,23 @@ impl Series {
         .rate()
     }
 
+    /// The rate over as much of this time as the series covers.
+    pub fn between(&self, start: f64, end: f64) -> Option<f64> {
+        let overlap = |point: &Point| (point.end.min(end) - point.start.max(start)).max(0.0);
+        let seconds: f64 = self.0.iter().map(overlap).sum();
+        (seconds > 0.0)
+            .then(|| self.0.iter().map(|point| point.rate() * overlap(point)).sum::<f64>() / seconds)
+    }
+
     /// Adds up threads that shared a window, on the points of the first.
     pub fn sum(threads: &[&Self]) -> Self {
         let Some((first, others)) = threads.split_first() else { return Self::default() };
         let add = |mut sum: Point| {
             let own_rate = sum.rate();
             for other in others {
-                // Windows close a moment apart, so take the rate over the overlap rather than its count.
-                let (mut messages, mut seconds) = (0.0, 0.0);
-                for point in &other.0 {
-                    let overlap = (point.end.min(sum.end) - point.start.max(sum.start)).max(0.0);
-                    messages += point.rate() * overlap;
-                    seconds += overlap;
-                }
-                sum.messages += sum.seconds() * if seconds > 0.0 { messages / seconds } else { other.mean() };
+                // Windows close a moment apart, so a thread may have nothing to say of the last point.
+                sum.messages +=
+                    sum.seconds() * other.between(sum.start, sum.end).unwrap_or_else(|| other.mean());
             }
             // Threads share the rail, so the first one's dips stand for those of all.
             let scale = if own_rate > 0.0 { sum.rate() / own_rate } else { 1.0 };
