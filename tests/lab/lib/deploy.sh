@@ -45,5 +45,5 @@ load_image() {
     archive=$("$REPOSITORY/image/build" "localhost/railkeeper:$1")
     shared=$(share_file "$archive")
     on_every_node ctr --namespace k8s.io images import "$shared" >/dev/null
-    rm -r "$SHARE/$(dirname "${shared#/lab/}")"
+    rm -r "${SHARE:?}/$(dirname "${shared#/lab/}")"
 }
