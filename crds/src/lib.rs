@@ -28,7 +28,22 @@ pub fn definitions() -> Vec<Value> {
         let schema = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         schema["properties"]["spec"]["default"] = json!({});
         schema["required"] = json!([]);
+        unwrap_descriptions(&mut definition);
         definition
     };
     [RailPolicy::crd(), RailNode::crd(), RailBenchmark::crd()].map(finish).into()
+}
+
+/// `kubectl explain` wraps text itself, and would keep the line breaks of the source as well.
+fn unwrap_descriptions(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            if let Some(Value::String(text)) = fields.get_mut("description") {
+                *text = text.replace('\n', " ");
+            }
+            fields.values_mut().for_each(unwrap_descriptions);
+        }
+        Value::Array(items) => items.iter_mut().for_each(unwrap_descriptions),
+        _ => {}
+    }
 }

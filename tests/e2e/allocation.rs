@@ -100,10 +100,26 @@ fn stock_perftest_runs_between_unprivileged_pods_on_their_own_rails_only() {
     let other =
         ["rxe0", "rxe2"].into_iter().find(|device| !from.devices().contains(&(*device).to_owned())).unwrap();
     assert!(!from.try_exec(&format!("ibv_devinfo -d {other}")).succeeded());
+}
 
-    let light = Pod::new("light", LIGHT).on(NODES[0]).start();
-    assert_eq!(light.devices(), [other], "a light job is steered away from the heavy one");
+/// Under `single-numa-node` the kubelet picks the NUMA node first, which here leaves one switch to choose from.
+#[test]
+fn without_a_topology_policy_jobs_are_steered_to_the_quietest_switch() {
+    cluster::reset();
+    lab::fault(&format!("kubelet-policy {} none none", NODES[0]));
+    cluster::apply_policy(
+        json!({"pools": [{"name": "nic", "mode": "Spread"}, {"name": "light", "mode": "Shared"}]}),
+    );
+    let start = |name, resource| Pod::new(name, resource).on(NODES[0]).start();
+    let first = start("first", "railkeeper.dev/nic");
+    let light = start("light", LIGHT);
+    let second = start("second", "railkeeper.dev/nic");
+    assert_eq!([first.devices(), light.devices(), second.devices()], [["rxe0"], ["rxe2"], ["rxe3"]]);
     assert_eq!(light.exec("echo $NCCL_IB_HCA$RAILKEEPER_LIGHT_CPUS"), "");
+    assert_eq!(
+        first.exec("taskset -c $RAILKEEPER_NIC_CPUS grep Cpus_allowed_list /proc/self/status"),
+        "Cpus_allowed_list:\t0"
+    );
 }
 
 #[test]

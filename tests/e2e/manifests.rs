@@ -50,7 +50,7 @@ fn every_example_is_accepted_and_so_is_a_missing_spec() {
             .output();
     }
     let explained = lab::run("kubectl explain railpolicy.spec.pools.mode");
-    assert!(explained.contains("a whole contention domain"), "{explained}");
+    assert!(explained.contains("What a pod gets for each 1"), "{explained}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use railkeeper_tests::{
     cluster::{self, resource},
     lab::{self, NODES},
-    pod::{HEAVY, LIGHT, Pod},
+    pod::{HEAVY, LIGHT},
 };
 use serde_json::json;
 
@@ -36,9 +36,6 @@ fn a_policy_governs_the_nodes_that_it_wins_and_says_which() {
         "kubectl get railpolicy lab -o jsonpath='{.status.nodeNames[0]} {.status.overriddenNodes}'",
         "node-2 1",
     );
-
-    let [a, b] = ["a", "b"].map(|name| Pod::new(name, "railkeeper.dev/nics").start());
-    assert_eq!([a.devices(), b.devices()], [["rxe0"], ["rxe2"]], "Spread shares a switch only when it must");
 }
 
 #[test]

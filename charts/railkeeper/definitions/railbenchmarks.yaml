@@ -102,19 +102,18 @@ spec:
                     type: object
                 type: object
               tests:
-                description: |-
-                  What to measure. With no tests, it qualifies the nodes: RDMA-write bandwidth on each rail alone, then
-                  on rails together.
+                description: "What to measure. With no tests, it qualifies the nodes: RDMA-write bandwidth on each rail alone, then on rails together."
                 items:
-                  description: |-
-                    One kind of traffic to measure. Every field is optional. With none, it measures RDMA-write bandwidth
-                    on each rail alone, then on rails together.
+                  description: >-
+                    One kind of traffic to measure. Every field is optional. With none, it measures
+                    RDMA-write bandwidth on each rail alone, then on rails together.
                   properties:
                     between:
                       default: Nodes
-                      description: |-
-                        Nodes pairs each rail with the same plane on another node. Rails pairs it with another rail of
-                        its own node, which is also what happens when there is only one node.
+                      description: >-
+                        Nodes pairs each rail with the same plane on another node. Rails pairs it with
+                        another rail of its own node, which is also what happens when there is only one
+                        node.
                       enum:
                       - Nodes
                       - Rails
@@ -138,9 +137,9 @@ spec:
                       - BothWays
                       type: string
                     duration:
-                      description: |-
-                        How long to measure each step, such as 30s or 24h. By default a step ends as soon as its estimate
-                        is precise.
+                      description: >-
+                        How long to measure each step, such as 30s or 24h. By default a step ends as
+                        soon as its estimate is precise.
                       maxLength: 10
                       nullable: true
                       type: string
@@ -170,18 +169,16 @@ spec:
                         rule: self >= 1 && self <= 4294967295
                     measure:
                       default: Bandwidth
-                      description: |-
-                        What to measure: Bandwidth, MessageRate or Latency. Write and Send latency are half a round trip.
-                        Read and atomic latency are a whole one.
+                      description: "What to measure: Bandwidth, MessageRate or Latency. Write and Send latency are half a round trip. Read and atomic latency are a whole one."
                       enum:
                       - Bandwidth
                       - MessageRate
                       - Latency
                       type: string
                     messageSize:
-                      description: |-
-                        Bytes in each message, such as 4096 or 64Ki, up to 8Mi. The default is 64Ki for bandwidth, 64 for
-                        message rate and 2 for latency.
+                      description: >-
+                        Bytes in each message, such as 4096 or 64Ki, up to 8Mi. The default is 64Ki for
+                        bandwidth, 64 for message rate and 2 for latency.
                       maxLength: 10
                       minimum: 0.0
                       nullable: true
@@ -210,10 +207,10 @@ spec:
                       - CompareSwap
                       type: string
                     placements:
-                      description: |-
-                        Repeats the test with its threads placed badly on purpose, and reports what that costs. FarNUMA
-                        uses another NUMA node's cores and memory. SharedCore puts two threads on one core. Local is
-                        always run, to compare with.
+                      description: >-
+                        Repeats the test with its threads placed badly on purpose, and reports what
+                        that costs. FarNUMA uses another NUMA node's cores and memory. SharedCore puts two
+                        threads on one core. Local is always run, to compare with.
                       items:
                         enum:
                         - Local
@@ -232,10 +229,11 @@ spec:
                       - message: write queuePairs from 1 to 256, or leave it out
                         rule: self >= 1 && self <= 256
                     rails:
-                      description: |-
-                        Solo runs each rail alone. Together runs all of a node's rails at once. SoloThenTogether runs each
-                        rail alone, then the rails of each domain, then one rail from every domain. The default is
-                        SoloThenTogether for bandwidth at one size, and otherwise Solo.
+                      description: >-
+                        Solo runs each rail alone. Together runs all of a node's rails at once.
+                        SoloThenTogether runs each rail alone, then the rails of each domain, then one rail from
+                        every domain. The default is SoloThenTogether for bandwidth at one size, and
+                        otherwise Solo.
                       enum:
                       - Solo
                       - Together
@@ -254,9 +252,9 @@ spec:
                       - message: write serviceLevel from 0 to 15
                         rule: self <= 15
                     sweep:
-                      description: |-
-                        Repeats the test, doubling the message size each time, and reports any size that is slower than
-                        a smaller one.
+                      description: >-
+                        Repeats the test, doubling the message size each time, and reports any size
+                        that is slower than a smaller one.
                       nullable: true
                       properties:
                         from:
@@ -281,9 +279,9 @@ spec:
                             rule: quantity(string(self)).asInteger() <= 8388608
                       type: object
                     threads:
-                      description: |-
-                        Repeats the test with each of these numbers of polling threads on a rail, such as [1, 2, 4], and
-                        reports which is steadiest.
+                      description: >-
+                        Repeats the test with each of these numbers of polling threads on a rail, such
+                        as [1, 2, 4], and reports which is steadiest.
                       items:
                         format: uint32
                         minimum: 0.0
@@ -302,9 +300,7 @@ spec:
                       type: integer
                     wait:
                       default: Auto
-                      description: |-
-                        How a thread waits for completions: Poll spins, Events sleeps, and Auto spins unless the rail is
-                        slow enough for sleeping to cost nothing.
+                      description: "How a thread waits for completions: Poll spins, Events sleeps, and Auto spins unless the rail is slow enough for sleeping to cost nothing."
                       enum:
                       - Auto
                       - Poll
@@ -476,9 +472,9 @@ spec:
                 default: []
                 description: The rates and cores of the first 128 rails.
                 items:
-                  description: |-
-                    A rail's bandwidth as a sender, in the first bandwidth test. A figure that is missing was not measured,
-                    or swung too much to be given as one number.
+                  description: >-
+                    A rail's bandwidth as a sender, in the first bandwidth test. A figure that is
+                    missing was not measured, or swung too much to be given as one number.
                   properties:
                     acrossDomainsGbps:
                       description: Its rate beside one rail from each other domain, in Gb/s.

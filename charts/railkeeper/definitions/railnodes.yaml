@@ -56,10 +56,7 @@ spec:
                 properties:
                   boundary:
                     default: Auto
-                    description: |-
-                      Which rails are one domain. Auto: those behind a PCIe link that cannot carry them all.
-                      Switch: those behind any one bridge. NUMA: those on one NUMA node. None: only the ports and
-                      virtual functions of one PCI function.
+                    description: "Which rails are one domain. Auto: those behind a PCIe link that cannot carry them all. Switch: those behind any one bridge. NUMA: those on one NUMA node. None: only the ports and virtual functions of one PCI function."
                     enum:
                     - Auto
                     - Switch
@@ -67,9 +64,7 @@ spec:
                     - None
                     type: string
                   domains:
-                    description: |-
-                      Rails that contend although the PCIe tree does not show it. These add to what the boundary
-                      finds: with boundary None, they are the only shared domains.
+                    description: "Rails that contend although the PCIe tree does not show it. These add to what the boundary finds: with boundary None, they are the only shared domains."
                     items:
                       description: Rails that an administrator knows to contend.
                       properties:
@@ -97,9 +92,10 @@ spec:
                     - message: "two declared domains have the same name: give each its own"
                       rule: self.all(a, self.exists_one(b, a.name == b.name))
                   ncclTopology:
-                    description: |-
-                      The text of an NCCL topology file, as clouds publish for machines whose hypervisor hides the
-                      PCIe tree. Its tree replaces the visible one, for the NICs and GPUs that it names.
+                    description: >-
+                      The text of an NCCL topology file, as clouds publish for machines whose
+                      hypervisor hides the PCIe tree. Its tree replaces the visible one, for the NICs and GPUs
+                      that it names.
                     maxLength: 131072
                     nullable: true
                     type: string
@@ -110,9 +106,10 @@ spec:
                       rule: self.contains('<system')
                   traffic:
                     default: Host
-                    description: |-
-                      Where the jobs' buffers are. Host is safe for any traffic. With GPU, only the links between a
-                      rail and its nearest GPU count, because GPUDirect traffic stays under their common switch.
+                    description: >-
+                      Where the jobs' buffers are. Host is safe for any traffic. With GPU, only the
+                      links between a rail and its nearest GPU count, because GPUDirect traffic stays
+                      under their common switch.
                     enum:
                     - Host
                     - GPU
@@ -131,9 +128,9 @@ spec:
                     - message: "railGbps must be above 0: leave it out to use the rate that the port reports"
                       rule: self > 0.0
                   uplinkGbps:
-                    description: |-
-                      The payload rate, in Gb/s, between each topmost PCIe switch and the CPU, and of each declared
-                      domain.
+                    description: >-
+                      The payload rate, in Gb/s, between each topmost PCIe switch and the CPU, and of
+                      each declared domain.
                     format: double
                     nullable: true
                     type: number
@@ -181,9 +178,9 @@ spec:
                   description: Rails offered under one Kubernetes resource name.
                   properties:
                     grant:
-                      description: |-
-                        For a Shared pool, whether a slot is on one NIC (OneRail, the default) or on all of the pool's
-                        (AllRails).
+                      description: >-
+                        For a Shared pool, whether a slot is on one NIC (OneRail, the default) or on
+                        all of the pool's (AllRails).
                       enum:
                       - OneRail
                       - AllRails
@@ -197,10 +194,7 @@ spec:
                       type: boolean
                     mode:
                       default: Isolated
-                      description: |-
-                        What a pod gets for each 1 that it requests. Isolated: a whole contention domain, which no other
-                        heavy job shares. Spread: one NIC or VF to itself, in the least loaded domain. Shared: a slot on a
-                        NIC that others use too.
+                      description: "What a pod gets for each 1 that it requests. Isolated: a whole contention domain, which no other heavy job shares. Spread: one NIC or VF to itself, in the least loaded domain. Shared: a slot on a NIC that others use too."
                       enum:
                       - Isolated
                       - Spread
@@ -213,9 +207,9 @@ spec:
                       maxLength: 40
                       type: string
                     numbered:
-                      description: |-
-                        Splits the pool into NAME-0, NAME-1 and so on, one for each domain in PCI order, so that the pods of
-                        a job can ask for the same planes.
+                      description: >-
+                        Splits the pool into NAME-0, NAME-1 and so on, one for each domain in PCI
+                        order, so that the pods of a job can ask for the same planes.
                       type: boolean
                     rails:
                       description: >-
@@ -290,9 +284,7 @@ spec:
                           maxItems: 64
                           type: array
                         physicalFunctions:
-                          description: |-
-                            Takes the virtual functions of these physical functions, each given by netdev, RDMA device or
-                            PCI address. Add a range to take only some of them: ens1f0#0,2-5.
+                          description: "Takes the virtual functions of these physical functions, each given by netdev, RDMA device or PCI address. Add a range to take only some of them: ens1f0#0,2-5."
                           items:
                             maxLength: 128
                             pattern: >-
@@ -310,16 +302,14 @@ spec:
                           type: array
                       type: object
                     resourceName:
-                      description: |-
-                        A resource name to use in place of `railkeeper.dev/NAME`, such as `rdma/hca`. It is not taken while
-                        another plugin serves it.
+                      description: >-
+                        A resource name to use in place of `railkeeper.dev/NAME`, such as `rdma/hca`.
+                        It is not taken while another plugin serves it.
                       maxLength: 128
                       nullable: true
                       type: string
                     slots:
-                      description: |-
-                        For a Shared pool, how many units each NIC offers, or the node does with `grant: AllRails`.
-                        32 by default.
+                      description: "For a Shared pool, how many units each NIC offers, or the node does with `grant: AllRails`. 32 by default."
                       format: uint32
                       minimum: 0.0
                       nullable: true
@@ -351,9 +341,7 @@ spec:
             properties:
               conditions:
                 default: []
-                description: |-
-                  Ready: the agent serves the spec. RailsHealthy: no rail has failed. HoldersTraced: no pod has RDMA
-                  devices that the pools' promises cannot take into account.
+                description: "Ready: the agent serves the spec. RailsHealthy: no rail has failed. HoldersTraced: no pod has RDMA devices that the pools' promises cannot take into account."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -57,12 +57,19 @@ pub(super) fn prefer(
             let far = usize::from(far);
             let heavy = load.heavy.in_domain(place);
             match resource.mode {
-                Mode::Isolated => [far, load.light.in_domain(place), 0, 0],
-                Mode::Spread => [heavy, load.heavy.on_card(place), far, load.light.in_domain(place)],
+                Mode::Isolated => [far, load.light.in_domain(place), 0, 0, 0],
+                Mode::Spread => [
+                    heavy,
+                    load.heavy.on_card(place),
+                    far,
+                    load.light.in_domain(place),
+                    load.light.on_card(place),
+                ],
                 // A second slot on the same NIC would give the container nothing.
                 Mode::Shared => [
                     usize::from(taken.contains(place)),
                     heavy,
+                    load.heavy.on_card(place),
                     load.light.in_domain(place),
                     load.light.on_card(place),
                 ],
