@@ -1,13 +1,16 @@
 //! The coordinator, against workers that only act their part. Time is simulated.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures::StreamExt;
 use railkeeper_core::{
     benchmark::{Address, Outcome, Rail, cores::Cpu},
     rate::Gbps,
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::*;
@@ -55,8 +58,19 @@ async fn actor(node: &str, rail: &str, mut part: Part, used: Used) -> Worker {
         rkey: 0,
     };
     tokio::spawn(async move {
-        let mut ends = Vec::new();
-        while let Some(wire::Order { step, kind: Some(order) }) = orders.next().await {
+        let (mut ends, mut step) = (Vec::new(), 0);
+        loop {
+            let order = match timeout(Duration::from_secs(1), orders.next()).await {
+                Ok(Some(wire::Order { step: number, kind: Some(order) })) => {
+                    step = number;
+                    order
+                }
+                Ok(_) => return,
+                Err(_) => {
+                    say(step, Report::Progress(wire::Progress::default()));
+                    continue;
+                }
+            };
             let answer = match (order, part) {
                 (Order::Prepare(prepare), _) => {
                     ends = prepare.ends;
@@ -74,10 +88,7 @@ async fn actor(node: &str, rail: &str, mut part: Part, used: Used) -> Worker {
                 }
                 (Order::Proceed(_), Part::Exits) => return,
                 (Order::Proceed(_), Part::Freezes) => std::future::pending().await,
-                (Order::Proceed(_), Part::Dawdles) => loop {
-                    say(step, Report::Progress(wire::Progress::default()));
-                    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-                },
+                (Order::Proceed(_), Part::Dawdles) => continue,
                 (Order::Proceed(_), _) => Report::Reached(wire::Reached { in_flight: 8 }),
                 (Order::Finish(_), _) => {
                     let mut outcome =
