@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Cause, Direction, Finding, Fleet, Flow, Grouping, Length, Measure, Measurement, Pair, Placement,
-    Severity, Site, Size, Step, Test, Trouble, experiments,
+    Severity, Site, Size, Step, Test, Trouble, Verdict, experiments,
 };
 use crate::rate::Gbps;
 
@@ -32,7 +32,8 @@ pub fn findings(tests: &[Test], fleet: &Fleet, measurements: &[Measurement]) -> 
         findings.extend(experiments::findings(&tests[*test], turn));
     }
     findings.extend(untested(fleet, measurements));
-    if measurements.iter().all(|measurement| measurement.flows.is_empty()) {
+    let nothing = measurements.iter().all(|measurement| measurement.flows.is_empty());
+if nothing && Verdict::of(&findings) == Verdict::Passed {
         findings.push(Finding::new(Severity::Inconclusive, Cause::NothingMeasured, "no rail was measured"));
     }
 
