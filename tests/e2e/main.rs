@@ -3,6 +3,7 @@
 mod allocation;
 mod benchmarks;
 mod chart;
+mod engine;
 mod health;
 mod manifests;
 mod other_plugins;

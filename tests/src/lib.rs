@@ -4,6 +4,7 @@
 
 pub mod benchmark;
 pub mod cluster;
+pub mod engine;
 pub mod lab;
 pub mod perftest;
 pub mod placement;

@@ -41,9 +41,10 @@ fn with_devices<T>(visit: impl FnOnce(&[(String, *mut sys::ibv_device)]) -> T) -
 
 /// The devices whose port of this number is up, by name. Each is opened only when reached.
 pub fn active_ports(number: u8) -> impl Iterator<Item = Port> {
-    let mut names: Vec<String> = with_devices(|devices| devices.iter().map(|(name, _)| name.clone()).collect());
-// The library's own order differs from host to host. Length comes first, to put mlx5_2 before mlx5_10.
-names.sort_by_cached_key(|name| (name.len(), name.clone()));
+    let mut names: Vec<String> =
+        with_devices(|devices| devices.iter().map(|(name, _)| name.clone()).collect());
+    // The library's own order differs from host to host. Length comes first, to put mlx5_2 before mlx5_10.
+    names.sort_by_cached_key(|name| (name.len(), name.clone()));
     names
         .into_iter()
         .filter_map(move |name| Port::open(&name, number).ok())

@@ -33,7 +33,7 @@ pub fn findings(tests: &[Test], fleet: &Fleet, measurements: &[Measurement]) -> 
     }
     findings.extend(untested(fleet, measurements));
     let nothing = measurements.iter().all(|measurement| measurement.flows.is_empty());
-if nothing && Verdict::of(&findings) == Verdict::Passed {
+    if nothing && Verdict::of(&findings) == Verdict::Passed {
         findings.push(Finding::new(Severity::Inconclusive, Cause::NothingMeasured, "no rail was measured"));
     }
 

@@ -150,14 +150,10 @@ fn steps(index: usize, test: &Test, fleet: &Fleet, pairs: &[Pair]) -> Vec<Step> 
                     // It takes two to share a core.
                     let lonely = placement == Placement::SharedCore && group.len() == 1;
                     let threads = if lonely { threads.max(2) } else { threads };
-                    steps.push(Step {
-                        test: index,
-                        grouping,
-                        size,
-                        threads,
-                        placement,
-                        pairs: pairs.clone(),
-                    });
+                    let step = Step { test: index, grouping, size, threads, placement, pairs: pairs.clone() };
+                    if !(lonely && steps.contains(&step)) {
+                        steps.push(step);
+                    }
                 }
             }
         }

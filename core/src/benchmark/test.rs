@@ -200,9 +200,6 @@ pub enum Placement {
 pub struct InvalidTest(pub &'static str);
 
 impl Test {
-    /// The longest list of tests for which the schema's rules fit the API server's cost limit.
-    pub const MOST: usize = 16;
-
     /// Refuses what the schema's rules refuse.
     pub fn check(&self) -> Result<(), InvalidTest> {
         let outside = |value: Option<u32>, most| value.is_some_and(|value| value == 0 || value > most);
@@ -252,13 +249,6 @@ impl Test {
     pub fn rails(&self) -> Rails {
         let qualifies = self.measure == Measure::Bandwidth && self.sweep.is_none();
         self.rails.unwrap_or(if qualifies { Rails::SoloThenTogether } else { Rails::Solo })
-    }
-
-    /// How many cores a worker needs for each of its rails, so that no two polling threads share one.
-    pub fn cores_per_rail(&self) -> u32 {
-        let both_ends = self.direction == Direction::BothWays || self.between == Between::Rails;
-        let ends = if both_ends && self.traffic(Size(0)).target_polls() { 2 } else { 1 };
-        ends * self.threads.iter().copied().max().unwrap_or(1)
     }
 
     /// What the engine is to send at one size, with the defaults filled in.

@@ -1,6 +1,7 @@
 //! `make bench`: runs suites, prints their tables, and writes `target/bench/SUITE.json`.
 
 mod agent;
+mod engine;
 mod placement;
 
 use std::{env, fs, process::ExitCode};
@@ -11,7 +12,8 @@ use serde_json::json;
 
 type Suite = fn() -> Vec<Row>;
 
-const SUITES: &[(&str, Suite)] = &[("placement", placement::run), ("agent", agent::run)];
+const SUITES: &[(&str, Suite)] =
+    &[("placement", placement::run), ("agent", agent::run), ("engine", engine::run)];
 
 /// One measured figure, beside its alternative and its goal.
 pub struct Row {

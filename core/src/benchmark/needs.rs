@@ -1,0 +1,60 @@
+//! What a worker's pod must be given, for a list of tests to run as written.
+
+use super::{Between, Direction, Placement, Size, Test};
+
+const HUGE_PAGE: u64 = 2 << 20;
+
+/// The most that any step asks of one rail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Needs {
+    /// With fewer, polling threads share a core.
+    pub cores: u32,
+    /// For buffers, on ordinary pages.
+    pub memory: Size,
+    /// For buffers, on 2 MiB pages.
+    pub huge_pages: Size,
+    /// Its threads must be able to go to other workers' cores, or to another NUMA node. The cpuset that
+    /// the static CPU manager gives a Guaranteed pod allows neither.
+    pub roams: bool,
+}
+
+impl Needs {
+    pub fn of(tests: &[Test]) -> Self {
+        let mut needs = Self { cores: 1, memory: Size(0), huge_pages: Size(0), roams: false };
+        for test in tests {
+            let threads = test.threads.iter().copied().max().unwrap_or(1);
+            let shares = test.placements.contains(&Placement::SharedCore);
+            // Such a rail is an initiator and a target at once.
+            let ends =
+                if test.direction == Direction::BothWays || test.between == Between::Rails { 2 } else { 1 };
+            for traffic in test.sizes().into_iter().map(|size| test.traffic(size)) {
+                needs.cores = needs.cores.max(threads * if traffic.target_polls() { ends } else { 1 });
+                let buffers = u64::from(ends * threads.max(if shares { 2 } else { 1 }));
+                let bytes = Size(buffers * traffic.memory().0.next_multiple_of(HUGE_PAGE));
+                let kind = if test.huge_pages { &mut needs.huge_pages } else { &mut needs.memory };
+                *kind = bytes.max(*kind);
+            }
+            needs.roams |= shares || test.placements.contains(&Placement::FarNuma);
+        }
+        needs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_need_is_that_of_the_most_demanding_test() {
+        let tests = json!([
+            {"operation": "Send", "direction": "BothWays", "threads": [1, 2], "messageSize": "8Mi"},
+            {"hugePages": true, "placements": ["FarNUMA"]},
+        ]);
+        assert_eq!(
+            Needs::of(&serde_json::from_value::<Vec<Test>>(tests).unwrap()),
+            Needs { cores: 4, memory: Size(96 << 20), huge_pages: Size(2 << 20), roams: true }
+        );
+    }
+}
