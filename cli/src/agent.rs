@@ -19,15 +19,18 @@ pub struct Args {
     /// That pod's namespace
     #[arg(long, env = "POD_NAMESPACE")]
     namespace: String,
-    /// The folder that holds the kubelet's device-plugins and pod-resources
+    /// The folder that holds the kubelet's device-plugins, plugins_registry and pod-resources
     #[arg(long, default_value = "/var/lib/kubelet")]
     kubelet_dir: PathBuf,
     /// Where to keep the checkpoint
     #[arg(long, default_value = "/var/lib/railkeeper")]
     state_dir: PathBuf,
+    /// Where the container runtime looks for generated CDI files
+    #[arg(long, default_value = "/var/run/cdi")]
+    cdi_dir: PathBuf,
 }
 
-pub async fn run(Args { node, pod, namespace, kubelet_dir, state_dir }: Args) -> Result<ExitCode> {
-    let options = Options { node, pod: PodName { namespace, name: pod }, kubelet_dir, state_dir };
+pub async fn run(Args { node, pod, namespace, kubelet_dir, state_dir, cdi_dir }: Args) -> Result<ExitCode> {
+    let options = Options { node, pod: PodName { namespace, name: pod }, kubelet_dir, state_dir, cdi_dir };
     service::run(railkeeper_device_plugin::run(cluster::connect().await?, options)).await
 }

@@ -83,6 +83,7 @@ fn render_node(node: &RailNode) -> String {
     let troubles =
         troubles.filter(|condition| condition.type_ != RAILS_HEALTHY || report.not_offered.is_empty());
     lines.extend(troubles.map(|condition| format!("! {}", condition.message)));
+    lines.extend(report.cautions.iter().map(|caution| format!("! {caution}")));
     lines.extend(report.empty_pools.iter().map(|pool| format!("! pool {pool} selects no rail")));
     lines.extend(report.not_offered.iter().map(|entry| {
         let names =

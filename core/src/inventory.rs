@@ -23,7 +23,26 @@ pub struct Inventory {
     pub rdma_cm: bool,
 }
 
+/// A rail that is kept out of every pool.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Quarantine {
+    /// Its PCI address and port, such as 0000:43:00.0/1.
+    pub rail: RailId,
+    /// Why, for whoever wonders where its unit has gone.
+    #[schemars(length(min = 1, max = 256))]
+    pub reason: String,
+}
+
 impl Inventory {
+    /// Takes the rails out of service. Their holders are not disturbed.
+    pub fn quarantine(&mut self, quarantines: &[Quarantine]) {
+        for rail in self.rails.iter_mut().filter(|rail| rail.health == Health::Active) {
+            if let Some(quarantine) = quarantines.iter().find(|quarantine| quarantine.rail == rail.id) {
+                rail.health = Health::Failed(format!("it is quarantined: {}", quarantine.reason));
+            }
+        }
+    }
+
     pub fn rail(&self, id: RailId) -> Option<&Rail> {
         let index = self.rails.binary_search_by_key(&id, |rail| rail.id).ok()?;
         Some(&self.rails[index])
@@ -52,7 +71,7 @@ pub struct Rail {
     pub verbs_node: Option<String>,
     /// The paths of its `umad` and `issm` nodes.
     pub management_nodes: Vec<String>,
-    /// What is behind [`Health::Failed`]. Not every fault is a reason to alarm the holder.
+    /// What is behind [`Health::Failed`], unless a quarantine is. Not every fault is a reason to alarm the holder.
     pub fault: Option<Fault>,
     /// The port that carries its traffic: its own, unless it is a virtual function.
     pub physical_port: RailId,

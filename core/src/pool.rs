@@ -14,11 +14,20 @@ const DEFAULT_SLOTS: u32 = 32;
 /// The prefix of the resource names that pools get by default.
 pub const PREFIX: &str = "railkeeper.dev/";
 
+/// A DRA pool has no resource name. It goes by this and its name, which no resource name can be.
+pub const DRA_PREFIX: &str = "claim:";
+/// The DRA driver's name, which is also that of the DeviceClass that has all its devices.
+pub const DRIVER: &str = "railkeeper.dev";
+
 /// Rails offered under one Kubernetes resource name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": format!("self.name.matches('{NAME_PATTERN}')"), "message": BAD_NAME},
+    {
+        "rule": "self.api != 'DRA' || !(has(self.resourceName) || has(self.numbered) && self.numbered)",
+        "message": ONLY_DEVICE_PLUGIN,
+    },
     {"rule": "self.name != 'probe'", "message": RESERVED_NAME},
     {"rule": "self.mode == 'Shared' || !(has(self.slots) || has(self.grant))", "message": ONLY_SHARED},
     {"rule": format!("!has(self.slots) || self.slots >= 1 && self.slots <= {MOST_SLOTS}"), "message": BAD_SLOTS},
@@ -44,6 +53,10 @@ pub struct Pool {
     /// NIC that others use too.
     #[serde(default)]
     pub mode: Mode,
+    /// How pods ask for it. DevicePlugin: by a resource limit. DRA: by a ResourceClaim, which can select on a
+    /// unit's attributes, and needs Kubernetes 1.34. It can be changed while pods run.
+    #[serde(default)]
+    pub api: Api,
     /// Which rails are in the pool. By default the compute rails, without storage and management NICs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rails: Option<RailSelector>,
@@ -75,6 +88,8 @@ const RESOURCE_PATTERN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z
 const BAD_NAME: &str = "write the name in lower-case letters, digits and inner dashes, such as heavy";
 const RESERVED_NAME: &str = "the name probe is reserved: choose another";
 const ONLY_SHARED: &str = "slots and grant are for a Shared pool: remove them, or write mode: Shared";
+const ONLY_DEVICE_PLUGIN: &str =
+    "a claim selects by attribute, not by name: remove numbered and resourceName from a DRA pool";
 const BAD_SLOTS: &str = "write slots from 1 to 1000, or leave it out for 32";
 const NUMBERED_ALL_RAILS: &str = "a slot on all rails cannot be numbered by domain: remove numbered or grant";
 const BAD_RESOURCE_NAME: &str =
@@ -90,6 +105,14 @@ pub enum Mode {
     Isolated,
     Spread,
     Shared,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Api {
+    #[default]
+    DevicePlugin,
+    #[serde(rename = "DRA")]
+    Dra,
 }
 
 impl Mode {
@@ -109,6 +132,7 @@ impl Pool {
         Self {
             name: name.to_owned(),
             mode,
+            api: Api::DevicePlugin,
             rails: None,
             slots: None,
             grant: None,
@@ -124,7 +148,8 @@ impl Pool {
     }
 
     pub fn resource(&self) -> String {
-        self.resource_name.clone().unwrap_or_else(|| format!("{PREFIX}{}", self.name))
+        let prefix = if self.api == Api::Dra { DRA_PREFIX } else { PREFIX };
+        self.resource_name.clone().unwrap_or_else(|| format!("{prefix}{}", self.name))
     }
 
     pub fn slots(&self) -> u32 {
@@ -142,6 +167,7 @@ impl Pool {
         first_broken([
             (self.name.len() <= 40, "write a name of at most 40 characters"),
             (fits(NAME_PATTERN, &self.name), BAD_NAME),
+            (self.api != Api::Dra || (self.resource_name.is_none() && !self.numbered), ONLY_DEVICE_PLUGIN),
             (self.name != "probe", RESERVED_NAME),
             (self.mode == Mode::Shared || (self.slots.is_none() && self.grant.is_none()), ONLY_SHARED),
             ((1..=MOST_SLOTS).contains(&self.slots()), BAD_SLOTS),

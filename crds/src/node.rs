@@ -1,11 +1,15 @@
 //! RailNode: one node's resolved policy, and its agent's account of it.
 
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use railkeeper_core::{
     allocation::NodeReport,
     contention::{Contention, Expect},
+    inventory::Quarantine,
     planes::Planes,
     pool::{MOST_POOLS, Pool},
+    rate::Gbps,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,7 +20,7 @@ use crate::conditions::Condition;
 /// that have failed.
 pub const FORGET_ANNOTATION: &str = "railkeeper.dev/forget-failed-rails";
 
-/// The policy that governs the node. The operator writes it: edit the RailPolicy instead.
+/// The policy that governs the node, which the operator copies here, and what is known of its rails.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "railkeeper.dev",
@@ -56,9 +60,22 @@ pub struct RailNodeSpec {
     #[serde(default)]
     #[schemars(length(max = MOST_POOLS))]
     pub pools: Vec<Pool>,
+    /// Rails that no pool offers. An administrator adds and removes these; the operator leaves them alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub quarantines: Vec<Quarantine>,
+    /// Each rail's rate alone in its last qualification, by PCI address and port.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub measured_gbps: BTreeMap<String, Gbps>,
 }
 
 impl RailNodeSpec {
+    /// Whether the two agree in all that comes from a policy.
+    pub fn has_policy_of(&self, other: &Self) -> bool {
+        (&self.policy, &self.contention, &self.expect, &self.planes, &self.pools)
+            == (&other.policy, &other.contention, &other.expect, &other.planes, &other.pools)
+    }
+
     pub fn without_policy(default_pools: bool) -> Self {
         Self { pools: if default_pools { Pool::defaults() } else { Vec::new() }, ..Self::default() }
     }

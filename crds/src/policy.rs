@@ -81,7 +81,14 @@ impl RailPolicy {
     /// The spec of each node that this policy governs.
     pub fn node_spec(&self) -> RailNodeSpec {
         let RailPolicySpec { contention, expect, planes, pools, .. } = self.spec.clone();
-        RailNodeSpec { policy: Some(self.name_any()), contention, expect, planes, pools }
+        RailNodeSpec {
+            policy: Some(self.name_any()),
+            contention,
+            expect,
+            planes,
+            pools,
+            ..RailNodeSpec::default()
+        }
     }
 }
 

@@ -50,6 +50,9 @@
 - kind: RailPolicy
   spec: {expect: {railGbps: 0}}
   says: [railGbps]
+- kind: RailPolicy
+  spec: {pools: [{name: heavy, api: DRA, numbered: true}]}
+  says: [a claim selects by attribute]
 - kind: RailBenchmark
   spec: {tests: [{measure: Bandwidth, queuePairs: 0}]}
   says: [write queuePairs from 1]

@@ -65,9 +65,8 @@ pub async fn raise(
 fn failures(allocator: &Allocator, node: &str) -> BTreeMap<(PodName, RailId), String> {
     let held = allocator
         .ledger
-        .holds
-        .values()
-        .flat_map(|hold| hold.claim.rails.iter().map(|rail| (&hold.pod, rail.id)));
+        .all()
+        .flat_map(|(_, hold)| hold.allotment.rails.iter().map(|rail| (&hold.pod, rail.id)));
     held.filter_map(|(pod, id)| {
         let rail =
             allocator.layout.inventory.rail(id).filter(|rail| rail.fault.is_some_and(Fault::is_failure))?;

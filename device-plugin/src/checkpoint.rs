@@ -1,6 +1,7 @@
 //! The agent's own record, which lets it serve after a restart with no API server.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{ErrorKind, Write},
     path::{Path, PathBuf},
@@ -9,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use railkeeper_core::allocation::{Hold, Ledger, UnitKey};
+use railkeeper_core::allocation::{Booking, Hold, Ledger, UnitKey};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 
@@ -25,13 +26,16 @@ pub struct Checkpoint {
     pub known: Known,
     /// Absent until the agent has known of every holder.
     holds: Option<Vec<(UnitKey, Hold)>>,
+    /// By the claim's UID.
+    bookings: BTreeMap<String, Booking>,
 }
 
 impl Checkpoint {
     /// A file that cannot be used is set aside. The kubelet's checkpoint then gives the holders back.
     pub fn load(folder: &Path) -> Self {
         let path = folder.join(FILE_NAME);
-        let empty = Self { version: VERSION, known: Known::default(), holds: None };
+        let empty =
+            Self { version: VERSION, known: Known::default(), holds: None, bookings: BTreeMap::new() };
         match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => empty,
             read => read.map_err(Into::into).and_then(|bytes| Self::parse(&bytes)).unwrap_or_else(|error| {
@@ -50,7 +54,10 @@ impl Checkpoint {
     }
 
     pub fn ledger(&self) -> Ledger {
-        self.holds.clone().map(|holds| Ledger::restored(holds.into_iter().collect())).unwrap_or_default()
+        let mut ledger =
+            self.holds.clone().map(|holds| Ledger::restored(holds.into_iter().collect())).unwrap_or_default();
+        ledger.bookings.claims = self.bookings.clone();
+        ledger
     }
 
     fn save(&self, folder: &Path) -> Result<()> {
@@ -71,8 +78,16 @@ pub async fn keep(
 ) -> Result<()> {
     let mut changes = desk.changes();
     loop {
-        let holds = desk.allocator().ledger.record().map(|holds| holds.clone().into_iter().collect());
-        let current = Checkpoint { version: VERSION, known: known.borrow_and_update().clone(), holds };
+        let current = {
+            let ledger = &desk.allocator().ledger;
+            let holds = ledger.record().map(|holds| holds.clone().into_iter().collect());
+            Checkpoint {
+                version: VERSION,
+                known: known.borrow_and_update().clone(),
+                holds,
+                bookings: ledger.bookings.claims.clone(),
+            }
+        };
         if current != saved {
             let to = folder.clone();
             let written = spawn_blocking(move || current.save(&to).map(|()| current)).await?;

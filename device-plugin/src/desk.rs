@@ -36,14 +36,15 @@ impl Desk {
     }
 
     /// Changes the layout or the ledger, and the offer with it.
-    pub(crate) fn update(&self, change: impl FnOnce(&mut Allocator)) {
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Allocator) -> T) -> T {
         let mut allocator = self.allocator();
-        change(&mut allocator);
+        let outcome = change(&mut allocator);
         let offer = allocator.offer();
         if **self.offer.borrow() != offer {
             self.offer.send_replace(Arc::new(offer));
         }
         self.changes.send_replace(());
+        outcome
     }
 
     pub(crate) fn prefer(

@@ -6,7 +6,13 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream::BoxStream};
 use kube::{Resource, ResourceExt, core::DeserializeGuard};
 use railkeeper_core::{
-    allocation::Layout, health::Memory, ids::RailId, inventory::Inventory, machine::Machine, planes::planes,
+    allocation::{Layout, RailFacts},
+    health::Memory,
+    ids::RailId,
+    inventory::Inventory,
+    machine::Machine,
+    planes::planes,
+    pool::Api,
 };
 use railkeeper_crds::{FORGET_ANNOTATION, RailNode, RailNodeSpec};
 use railkeeper_host::Hint;
@@ -35,6 +41,8 @@ pub struct Known {
     memory: Memory,
     /// The value of the forget annotation that was last acted on.
     forgotten: Option<String>,
+    /// Whether any spec has had a DRA pool.
+    pub has_used_dra: bool,
 }
 
 /// What came of the RailNode's spec.
@@ -44,7 +52,13 @@ pub struct Outcome {
     pub of: Option<(Option<String>, Option<i64>)>,
     /// Why the layout is from an earlier spec or an earlier scan.
     pub problem: Option<String>,
-    pub planes: BTreeMap<RailId, u32>,
+    pub facts: BTreeMap<RailId, RailFacts>,
+}
+
+impl Outcome {
+    pub fn planes(&self) -> BTreeMap<RailId, u32> {
+        self.facts.iter().filter_map(|(rail, facts)| Some((*rail, facts.plane?))).collect()
+    }
 }
 
 pub struct Discovery {
@@ -135,7 +149,10 @@ impl Discovery {
         let wanted = node.map(|node| node.0.as_ref().map(|node| &node.spec).map_err(ToString::to_string));
         let applied = wanted.map(|spec| spec.and_then(|spec| self.lay_out(&machine, spec).map(|()| spec)));
         match &applied {
-            Some(Ok(spec)) => known.spec = Some((*spec).clone()),
+            Some(Ok(spec)) => {
+                known.has_used_dra |= spec.pools.iter().any(|pool| pool.api == Api::Dra);
+                known.spec = Some((*spec).clone());
+            }
             // Go on with the last spec that worked, or with none, so that health and holders stay current.
             _ => {
                 let mut fallbacks = known.spec.iter().cloned().chain([RailNodeSpec::default()]);
@@ -163,12 +180,25 @@ impl Discovery {
         }
         let described = railkeeper_host::apply_nccl_topology(machine, &spec.contention)
             .map_err(|error| format!("{:#}", anyhow::Error::from(error)))?;
-        let layout = Layout::new(Inventory::of(&described, &spec.contention, &spec.expect), &spec.pools);
+        let mut inventory = Inventory::of(&described, &spec.contention, &spec.expect);
+        inventory.quarantine(&spec.quarantines);
+        let layout = Layout::new(inventory, &spec.pools);
         let (rails, domains) = (layout.inventory.rails.len(), layout.inventory.domains.len());
         tracing::info!(rails, domains, policy = spec.policy, "laid out the node");
         let planes = planes(&layout.selected, &layout.inventory, &spec.planes);
-        self.desk.update(|allocator| allocator.layout = layout);
-        self.outcome.send_modify(|outcome| outcome.planes = planes);
+        let facts = machine.ports.iter().map(|port| {
+            let measured = spec.measured_gbps.get(&port.id.to_string()).copied();
+            (
+                port.id,
+                RailFacts {
+                    plane: planes.get(&port.id).copied(),
+                    root: machine.root_above(port.id.pci),
+                    measured,
+                },
+            )
+        });
+        self.outcome.send_modify(|outcome| outcome.facts = facts.collect());
+        self.desk.update(|allocator| allocator.set_layout(layout, desk::now()));
         self.laid_out = Some((machine.clone(), spec.clone()));
         Ok(())
     }

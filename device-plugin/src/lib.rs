@@ -1,16 +1,19 @@
 //! The node agent: serves pools to the kubelet and reports on its node.
 //!
 //! Each task writes one piece of state. `discovery` keeps the layout and `holders` the ledger, both at the
-//! [`Desk`], where the `kubelet` is served from. `checkpoint`, `status` and `alarms` only read.
+//! [`Desk`], from which `kubelet` and `dra` serve. `checkpoint`, `status` and `alarms` only read.
 
 mod alarms;
 mod checkpoint;
 mod desk;
+mod digest;
 mod discovery;
+pub mod dra;
 mod holders;
 pub mod kubelet;
 mod pods;
 mod status;
+mod unserved;
 
 use std::path::PathBuf;
 
@@ -21,7 +24,13 @@ use railkeeper_crds::RailNode;
 use tokio::sync::watch;
 
 pub use self::desk::Desk;
-use self::{checkpoint::Checkpoint, discovery::Discovery, kubelet::KubeletDir};
+use self::{
+    checkpoint::Checkpoint,
+    discovery::Discovery,
+    dra::{CdiFolder, Dra},
+    kubelet::KubeletDir,
+    unserved::Unserved,
+};
 
 pub struct Options {
     pub node: String,
@@ -30,6 +39,8 @@ pub struct Options {
     pub kubelet_dir: PathBuf,
     /// Where the checkpoint is kept.
     pub state_dir: PathBuf,
+    /// Where the container runtime looks for generated CDI files.
+    pub cdi_dir: PathBuf,
 }
 
 /// This node's RailNode, if it has one.
@@ -37,10 +48,13 @@ type OwnNode = railkeeper_crds::mirror::Mirror<DeserializeGuard<RailNode>>;
 
 /// Runs until a part of the agent cannot go on. The API server may be away for any of that time.
 pub async fn run(client: Client, options: Options) -> Result<()> {
-    let Options { node, pod, kubelet_dir, state_dir } = options;
+    let Options { node, pod, kubelet_dir, state_dir, cdi_dir } = options;
     let kubelet = KubeletDir(kubelet_dir);
     let stored = Checkpoint::load(&state_dir);
-    let desk = Desk::new(Allocator { ledger: stored.ledger(), ..Allocator::default() });
+    let cdi = CdiFolder(cdi_dir);
+    let mut ledger = stored.ledger();
+    ledger.bookings.claims.extend(cdi.recover());
+    let desk = Desk::new(Allocator { ledger, ..Allocator::default() });
 
     let api = Api::all(client.clone());
     let own_node = OwnNode::new(api.clone(), Config::default().fields(&format!("metadata.name={node}")));
@@ -49,14 +63,25 @@ pub async fn run(client: Client, options: Options) -> Result<()> {
     let known = discovery.known();
     let outcome = discovery.outcome();
     let (pods, live_pods) = watch::channel(None);
-    let (registrations, unregistered) = watch::channel(Default::default());
+    let unserved = Unserved::default();
+    let dra = Dra {
+        client: client.clone(),
+        node: node.clone(),
+        own_node: own_node.clone(),
+        kubelet: kubelet.clone(),
+        cdi,
+        desk: desk.clone(),
+        outcome: outcome.clone(),
+        unserved: unserved.clone(),
+    };
 
     tokio::select! {
         result = discovery.run(node.clone(), own_node.clone()) => result,
         result = holders::track(kubelet.clone(), pod, desk.clone(), live_pods.clone()) => result,
-        result = kubelet::registration::serve(kubelet, desk.clone(), registrations) => result,
+        result = kubelet::registration::serve(kubelet, desk.clone(), unserved.clone()) => result,
+        result = dra.run(known.clone()) => result,
         result = checkpoint::keep(state_dir, stored, desk.clone(), known) => result,
-        result = status::report(api, &node, own_node, desk.clone(), outcome, unregistered) => result,
+        result = status::report(api, &node, own_node, desk.clone(), outcome, unserved.subscribe()) => result,
         result = alarms::raise(client.clone(), &node, desk, live_pods) => result,
         never = pods::watch(client, &node, pods) => match never {},
     }

@@ -1,6 +1,6 @@
 //! Writing the status of this node's RailNode.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
@@ -12,7 +12,7 @@ use railkeeper_crds::{
 };
 use tokio::{sync::watch, time::sleep};
 
-use crate::{OwnNode, desk::Desk, discovery::Outcome, kubelet::registration::Unregistered};
+use crate::{OwnNode, desk::Desk, discovery::Outcome};
 
 /// The kubelet hears of a change first, and a burst of grants costs one write.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -24,7 +24,7 @@ pub async fn report(
     mut own_node: OwnNode,
     desk: Arc<Desk>,
     mut outcome: watch::Receiver<Outcome>,
-    mut unregistered: watch::Receiver<Unregistered>,
+    mut unserved: watch::Receiver<BTreeMap<String, String>>,
 ) -> Result<()> {
     let mut changes = desk.changes();
     let mut has_failed = false;
@@ -32,7 +32,7 @@ pub async fn report(
         tokio::select! {
             changed = changes.changed() => changed?,
             changed = outcome.changed() => changed?,
-            changed = unregistered.changed() => changed?,
+            changed = unserved.changed() => changed?,
             () = own_node.changed() => {}
             () = sleep(RETRY), if has_failed => {}
         }
@@ -48,9 +48,9 @@ pub async fn report(
         let before = node.0.as_ref().ok().and_then(|node| node.status.as_ref());
         let status = {
             let allocator = desk.allocator();
-            let report = NodeReport::of(&allocator, &outcome.planes);
+            let report = NodeReport::of(&allocator, &outcome.planes());
             let states = [
-                readiness(&outcome, &allocator.ledger, &unregistered.borrow_and_update(), &report),
+                readiness(&outcome, &allocator.ledger, &unserved.borrow_and_update(), &report),
                 health(&report),
                 coverage(&allocator.ledger),
             ];
@@ -70,7 +70,12 @@ pub async fn report(
     }
 }
 
-fn readiness(outcome: &Outcome, ledger: &Ledger, unregistered: &Unregistered, report: &NodeReport) -> State {
+fn readiness(
+    outcome: &Outcome,
+    ledger: &Ledger,
+    unserved: &BTreeMap<String, String>,
+    report: &NodeReport,
+) -> State {
     if let Some(problem) = &outcome.problem {
         State::new(READY, false, "SpecNotApplied", format!("{problem}. The node offers what it did before."))
     } else if report.summary.rails == 0 {
@@ -82,13 +87,11 @@ fn readiness(outcome: &Outcome, ledger: &Ledger, unregistered: &Unregistered, re
             "HoldersUnknown",
             "the kubelet's checkpoint cannot be read: see the agent's log",
         )
-    } else if !unregistered.is_empty() {
-        let reasons = some_of(
-            unregistered.iter().map(|(resource, reason)| format!("{resource} is not served: {reason}")),
-        );
-        State::new(READY, false, "NotRegistered", reasons)
+    } else if !unserved.is_empty() {
+        let reasons = some_of(unserved.iter().map(|(what, reason)| format!("cannot serve {what}: {reason}")));
+        State::new(READY, false, "NotServed", reasons)
     } else {
-        State::new(READY, true, "Serving", "the kubelet has every pool")
+        State::new(READY, true, "Serving", "every pool is served")
     }
 }
 

@@ -14,6 +14,8 @@ use kube::{
 };
 use railkeeper_crds::{RailNode, mirror::Mirror};
 
+const WRITES_AT_ONCE: usize = 32;
+
 pub struct Options {
     /// Where workers run, and results are stored.
     pub namespace: String,

@@ -4,36 +4,20 @@ use std::collections::BTreeSet;
 
 use railkeeper_core::cpus::CpuSet;
 use railkeeper_tests::{
-    cluster::{self, each},
-    lab::{self, NODES, eventually},
+    cluster::{self, settle},
+    lab::{self, NODES},
     perftest::{self, Flow},
     placement,
     pod::{self, HEAVY, LIGHT, Pod},
 };
 use serde_json::json;
 
-/// Waits until just this many pods run and the scheduler has turned the rest away. None may fail.
-fn settle(running: usize) -> Vec<String> {
-    eventually(&format!("{running} pods run and the rest wait"), || {
-        let pods = cluster::get("pods");
-        let pods = each(&pods["items"]);
-        assert!(pods.iter().all(|pod| pod["status"]["phase"] != "Failed"), "a pod failed: {pods:#?}");
-        let waiting =
-            pods.iter().filter(|pod| cluster::condition(pod, "PodScheduled")["reason"] == "Unschedulable");
-        let names: Vec<String> = (pods.iter().filter(|pod| pod["status"]["phase"] == "Running"))
-            .map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned())
-            .collect();
-        (names.len() == running && waiting.count() == pods.len() - running).then_some(names)
-    })
-}
-
 /// Checks, from the kernel's own account, that a pod has one switch's rails and a core beside them.
 /// Gives its node and that switch.
 fn seat_of(name: &str) -> (String, String) {
     let pod = Pod::new(name, HEAVY);
     let node = pod.get()["spec"]["nodeName"].as_str().unwrap().to_owned();
-    let opened = pod.exec("for node in /dev/infiniband/uverbs*; do cat /sys/class/infiniband_verbs/${node##*/}/ibdev; done | sort");
-    let opened: Vec<&str> = opened.lines().collect();
+    let opened = pod.openable();
     assert_eq!(pod.devices(), opened, "its variables name the device nodes that it has");
     assert_eq!(opened.len(), 2);
 

@@ -108,5 +108,5 @@ fn a_container_does_not_restart_onto_device_nodes_that_are_now_other_rails() {
 
     holder.delete();
     let holder = holder.start();
-    assert_eq!(holder.exec("cd /dev/infiniband; for node in uverbs*; do cat /sys/class/infiniband_verbs/$node/ibdev; done | sort"), "rxe0\nrxe1");
+    assert_eq!(holder.openable(), ["rxe0", "rxe1"]);
 }

@@ -3,6 +3,8 @@
 mod allocation;
 mod benchmarks;
 mod chart;
+mod dra;
+mod dra_faults;
 mod engine;
 mod health;
 mod manifests;

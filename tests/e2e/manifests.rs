@@ -1,30 +1,13 @@
 //! What `kubectl apply` takes, and what it refuses.
 
-use std::fs;
-
 use railkeeper_tests::{
     benchmark,
     cluster::{self, each},
+    examples::examples,
     lab::{self, NODES},
-    pod::{HEAVY, Pod, TOOLS_IMAGE},
+    pod::{HEAVY, Pod},
 };
 use serde_json::Value;
-
-/// The examples whose names start so, with the lab's image in place of theirs.
-fn examples(prefix: &str) -> Vec<(String, String)> {
-    let mut examples = Vec::new();
-    for entry in fs::read_dir(lab::repository().join("examples")).unwrap() {
-        let path = entry.unwrap().path();
-        if let Some(name) = path.file_stem().unwrap().to_str().unwrap().strip_prefix(prefix) {
-            examples.push((
-                name.to_owned(),
-                fs::read_to_string(&path).unwrap().replace("debian:trixie-slim", &TOOLS_IMAGE),
-            ));
-        }
-    }
-    assert!(!examples.is_empty());
-    examples
-}
 
 #[test]
 fn each_mistake_is_refused_with_what_to_write() {

@@ -62,7 +62,7 @@ fn a_pod_that_cannot_be_traced_is_declared_and_its_plugins_name_is_not_taken() {
     let pools = json!([{"name": "hca", "mode": "Shared", "grant": "AllRails", "slots": 5, "resourceName": "rdma/hca"}]);
     cluster::apply([cluster::resource("RailPolicy", "test", json!({"priority": 10, "pools": pools}))]);
     let ready = format!("kubectl get railnode {NODE} -o jsonpath={{.status.conditions[0].message}}");
-    lab::until_prints(&ready, "rdma/hca is not served: another plugin is serving that name");
+    lab::until_prints(&ready, "cannot serve rdma/hca: another plugin is serving that name");
     cluster::wait_for_allocatable(NODES[1], "rdma/hca", 5);
     cluster::wait_for_allocatable(NODE, "rdma/hca", 1);
 

@@ -70,6 +70,48 @@ pub fn wait_for_free(node: &str, summary: &str) {
     lab::until_prints(&format!("kubectl get railnode {node} -o jsonpath={{.status.summary.free}}"), summary);
 }
 
+/// Serves the default pools through DRA, and makes a ResourceClaimTemplate for each, of the same name.
+#[track_caller]
+pub fn use_dra() {
+    apply_policy(
+        json!({"pools": [{"name": "heavy", "api": "DRA"}, {"name": "light", "mode": "Shared", "api": "DRA"}]}),
+    );
+    apply(["heavy", "light"].map(|name| {
+        let request =
+            json!({"name": "rails", "exactly": {"deviceClassName": format!("{name}.railkeeper.dev")}});
+        json!({
+            "apiVersion": "resource.k8s.io/v1",
+            "kind": "ResourceClaimTemplate",
+            "metadata": {"name": name},
+            "spec": {"spec": {"devices": {"requests": [request]}}},
+        })
+    }));
+}
+
+/// Waits until just this many pods run and the scheduler has turned the rest away. None may fail.
+#[track_caller]
+pub fn settle(running: usize) -> Vec<String> {
+    eventually(&format!("{running} pods run and the rest wait"), || {
+        let pods = get("pods");
+        let pods = each(&pods["items"]);
+        assert!(pods.iter().all(|pod| pod["status"]["phase"] != "Failed"), "a pod failed: {pods:#?}");
+        let waiting = pods.iter().filter(|pod| condition(pod, "PodScheduled")["reason"] == "Unschedulable");
+        let names: Vec<String> = (pods.iter().filter(|pod| pod["status"]["phase"] == "Running"))
+            .map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned())
+            .collect();
+        (names.len() == running && waiting.count() == pods.len() - running).then_some(names)
+    })
+}
+
+/// The process ID of the agent, on its node.
+#[track_caller]
+pub fn agent_pid(node: &str) -> String {
+    eventually("the agent runs", || {
+        let pid = lab::on(node, "grep -lsaz '^agent$' /proc/[0-9]*/cmdline | cut -d/ -f3");
+        Some(pid).filter(|pid| pid.parse::<u32>().is_ok())
+    })
+}
+
 /// The name of the agent's pod on a node.
 #[track_caller]
 pub fn agent(node: &str) -> String {
@@ -94,7 +136,9 @@ pub fn restart_agent(node: &str) -> String {
 #[track_caller]
 pub fn reset() {
     lab::fault("clear");
-    lab::run("kubectl delete pods,jobs,railbenchmarks --all --timeout=180s");
+    lab::run(
+        "kubectl delete jobs,pods,resourceclaims,resourceclaimtemplates,railbenchmarks --all --timeout=180s",
+    );
     lab::run("kubectl delete railpolicies --field-selector metadata.name!=lab");
     for node in NODES {
         wait_for_free(node, "heavy 2/2, light 128/128");

@@ -5,6 +5,7 @@
 pub mod benchmark;
 pub mod cluster;
 pub mod engine;
+pub mod examples;
 pub mod lab;
 pub mod perftest;
 pub mod placement;

@@ -47,6 +47,19 @@ impl Pod {
         Self { name: name.to_owned(), manifest }
     }
 
+    /// Has a claim from each of these ResourceClaimTemplates in place of a resource.
+    pub fn claiming(name: &str, templates: &[&str]) -> Self {
+        let mut pod = Self::new(name, HEAVY);
+        let names = || (0..).map(|number| format!("claim-{number}")).zip(templates);
+        let spec = &mut pod.manifest["spec"];
+        spec["resourceClaims"] = names()
+            .map(|(name, template)| json!({"name": name, "resourceClaimTemplateName": template}))
+            .collect();
+        spec["containers"][0]["resources"] =
+            json!({"claims": names().map(|(name, _)| json!({"name": name})).collect::<Value>()});
+        pod
+    }
+
     pub fn on(mut self, node: &str) -> Self {
         self.manifest["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node});
         self
@@ -103,6 +116,13 @@ impl Pod {
     pub fn devices(&self) -> Vec<String> {
         let rails = self.exec("env | sed -n 's/^RAILKEEPER_.*_DEVICES=//p'");
         rails.split([',', '\n']).map(|rail| rail.trim_end_matches(":1").to_owned()).collect()
+    }
+
+    /// The RDMA devices whose device nodes it has, by the kernel's own account.
+    #[track_caller]
+    pub fn openable(&self) -> Vec<String> {
+        let script = "cd /dev/infiniband; for node in uverbs*; do cat /sys/class/infiniband_verbs/$node/ibdev; done | sort";
+        self.exec(script).lines().map(str::to_owned).collect()
     }
 
     #[track_caller]

@@ -46,7 +46,9 @@ spec:
         properties:
           spec:
             default: {}
-            description: "The policy that governs the node. The operator writes it: edit the RailPolicy instead."
+            description: >-
+              The policy that governs the node, which the operator copies here, and what is
+              known of its rails.
             properties:
               contention:
                 default:
@@ -138,6 +140,13 @@ spec:
                     - message: "uplinkGbps must be above 0: leave it out to use the rate that the switch reports"
                       rule: self > 0.0
                 type: object
+              measuredGbps:
+                additionalProperties:
+                  description: Decimal gigabits a second.
+                  format: double
+                  type: number
+                description: Each rail's rate alone in its last qualification, by PCI address and port.
+                type: object
               planes:
                 description: The planes of rails that are not cabled in PCI order.
                 items:
@@ -177,6 +186,13 @@ spec:
                 items:
                   description: Rails offered under one Kubernetes resource name.
                   properties:
+                    api:
+                      default: DevicePlugin
+                      description: "How pods ask for it. DevicePlugin: by a resource limit. DRA: by a ResourceClaim, which can select on a unit's attributes, and needs Kubernetes 1.34. It can be changed while pods run."
+                      enum:
+                      - DevicePlugin
+                      - DRA
+                      type: string
                     grant:
                       description: >-
                         For a Shared pool, whether a slot is on one NIC (OneRail, the default) or on
@@ -320,6 +336,10 @@ spec:
                   x-kubernetes-validations:
                   - message: write the name in lower-case letters, digits and inner dashes, such as heavy
                     rule: self.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  - message: "a claim selects by attribute, not by name: remove numbered and resourceName from a DRA pool"
+                    rule: >-
+                      self.api != 'DRA' || !(has(self.resourceName) || has(self.numbered) &&
+                      self.numbered)
                   - message: "the name probe is reserved: choose another"
                     rule: self.name != 'probe'
                   - message: "slots and grant are for a Shared pool: remove them, or write mode: Shared"
@@ -334,11 +354,39 @@ spec:
                     rule: "!has(self.resourceName) || self.resourceName.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,56}[A-Za-z0-9])?$') && !self.resourceName.startsWith('railkeeper.dev/') && !self.resourceName.startsWith('requests.') && !self.resourceName.contains('kubernetes.io/')"
                 maxItems: 32
                 type: array
+              quarantines:
+                description: >-
+                  Rails that no pool offers. An administrator adds and removes these; the
+                  operator leaves them alone.
+                items:
+                  description: A rail that is kept out of every pool.
+                  properties:
+                    rail:
+                      description: Its PCI address and port, such as 0000:43:00.0/1.
+                      maxLength: 20
+                      type: string
+                    reason:
+                      description: Why, for whoever wonders where its unit has gone.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  required:
+                  - rail
+                  - reason
+                  type: object
+                maxItems: 256
+                type: array
             type: object
           status:
             description: What the node's agent sees and serves.
             nullable: true
             properties:
+              cautions:
+                default: []
+                description: What may go wrong with the pools as they are.
+                items:
+                  type: string
+                type: array
               conditions:
                 default: []
                 description: "Ready: the agent serves the spec. RailsHealthy: no rail has failed. HoldersTraced: no pod has RDMA devices that the pools' promises cannot take into account."
@@ -557,12 +605,13 @@ spec:
                       type: string
                     state:
                       description: >-
-                        Active, Failed, Unused if its port has never been up, or InPod while a pod's
-                        namespace hides it.
+                        Active, Failed, Quarantined, Unused if its port has never been up, or InPod
+                        while a pod's namespace hides it.
                       enum:
                       - Active
                       - Unused
                       - InPod
+                      - Quarantined
                       - Failed
                       type: string
                     switch:
@@ -583,12 +632,23 @@ spec:
                 description: What the node advertises to the kubelet.
                 items:
                   properties:
+                    api:
+                      default: DevicePlugin
+                      description: How pods ask for it.
+                      enum:
+                      - DevicePlugin
+                      - DRA
+                      type: string
                     cards:
-                      default: 0
-                      description: The units on offer, with the VFs of one card counted once.
-                      format: uint
-                      minimum: 0.0
-                      type: integer
+                      default: []
+                      description: >-
+                        The first NIC of each unit on offer, with VFs given once by their physical
+                        function. Up to 128.
+                      items:
+                        maxLength: 16
+                        pattern: ^([0-9a-fA-F]{1,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]$
+                        type: string
+                      type: array
                     free:
                       default: 0
                       description: Units that the scheduler can still place pods on.
@@ -605,7 +665,7 @@ spec:
                       type: string
                     name:
                       default: ""
-                      description: The name that pods request.
+                      description: The name that pods request, or `claim:POOL` for a DRA pool.
                       type: string
                     pool:
                       default: ""

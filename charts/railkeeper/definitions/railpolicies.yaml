@@ -215,14 +215,23 @@ spec:
                   rule: self.all(a, self.exists_one(b, a.plane == b.plane))
               pools:
                 default:
-                - mode: Isolated
+                - api: DevicePlugin
+                  mode: Isolated
                   name: heavy
-                - mode: Shared
+                - api: DevicePlugin
+                  mode: Shared
                   name: light
                 description: "What the nodes offer: `heavy` (Isolated) and `light` (Shared) by default, and nothing if the list is empty. Where two exclusive pools select the same rail, the first has it."
                 items:
                   description: Rails offered under one Kubernetes resource name.
                   properties:
+                    api:
+                      default: DevicePlugin
+                      description: "How pods ask for it. DevicePlugin: by a resource limit. DRA: by a ResourceClaim, which can select on a unit's attributes, and needs Kubernetes 1.34. It can be changed while pods run."
+                      enum:
+                      - DevicePlugin
+                      - DRA
+                      type: string
                     grant:
                       description: >-
                         For a Shared pool, whether a slot is on one NIC (OneRail, the default) or on
@@ -366,6 +375,10 @@ spec:
                   x-kubernetes-validations:
                   - message: write the name in lower-case letters, digits and inner dashes, such as heavy
                     rule: self.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  - message: "a claim selects by attribute, not by name: remove numbered and resourceName from a DRA pool"
+                    rule: >-
+                      self.api != 'DRA' || !(has(self.resourceName) || has(self.numbered) &&
+                      self.numbered)
                   - message: "the name probe is reserved: choose another"
                     rule: self.name != 'probe'
                   - message: "slots and grant are for a Shared pool: remove them, or write mode: Shared"

@@ -37,6 +37,8 @@ spec:
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: plugins-registry, mountPath: /var/lib/kubelet/plugins_registry}
+            - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: /var/lib/railkeeper}
       volumes:
         # The kubelet keeps this folder here whatever its --root-dir is.
@@ -44,5 +46,9 @@ spec:
           hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
         - name: pod-resources
           hostPath: {path: {{ printf "%s/pod-resources" .Values.agent.kubeletDir | quote }}, type: Directory}
+        - name: plugins-registry
+          hostPath: {path: {{ printf "%s/plugins_registry" .Values.agent.kubeletDir | quote }}, type: Directory}
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
         - name: state
           hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}

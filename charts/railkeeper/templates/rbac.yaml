@@ -17,8 +17,10 @@ rules:
   - {apiGroups: [railkeeper.dev], resources: [railnodes], verbs: [list, watch]}
   - {apiGroups: [railkeeper.dev], resources: [railnodes/status], verbs: [patch]}
   # To learn when a holder has ended, and to tell it when its rail fails.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -42,6 +44,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete, deletecollection]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create, deletecollection]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create, patch]}
 {{- range list (list "ClusterRole" "agent") (list "ClusterRole" "operator") (list "Role" "operator") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

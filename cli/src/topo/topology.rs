@@ -95,6 +95,7 @@ impl Topology {
                     RailState::Active => String::new(),
                     RailState::Unused => UNUSED.to_owned(),
                     RailState::InPod => "in a pod's network namespace".to_owned(),
+                    RailState::Quarantined => "quarantined".to_owned(),
                     RailState::Failed => format!("FAILED: {}", rail.failure.as_deref().unwrap_or_default()),
                 },
                 ..RailRow::default()

@@ -27,11 +27,22 @@ pub enum Refusal {
          delete the pod, and its replacement will get the right device"
     )]
     Renamed { was: String, is: String },
+    #[error("the claim waits for {0}")]
+    Waits(String),
+    #[error("the claim waits for its rail to recover: {0}")]
+    Unhealthy(String),
+    #[error("the agent does not know the node's holders yet")]
+    Uninformed,
 }
 
 impl Allocator {
     pub fn offer(&self) -> Offer {
         if self.ledger.is_informed() { Offer::new(&self.layout, &self.ledger) } else { Offer::default() }
+    }
+
+    pub fn set_layout(&mut self, layout: Layout, now: Duration) {
+        let former = std::mem::replace(&mut self.layout, layout);
+        self.ledger.bookings.retire(&former, now);
     }
 
     /// Takes in evidence about holders, whose gathering began at `asked`.
@@ -59,18 +70,18 @@ impl Allocator {
     pub fn allocate(&mut self, name: &str, ids: &[String], now: Duration) -> Result<ContainerGrant, Refusal> {
         let key = |id: &str| UnitKey { resource: name.to_owned(), id: id.to_owned() };
         let resource = self.layout.resource(name).ok_or_else(|| Refusal::Withdrawn(key(&ids.join(","))))?;
-        let occupancy = Occupancy::of(&self.layout, &self.ledger);
+        let occupancy = Occupancy::of(&self.layout, self.ledger.in_use(None));
         let mut units = Vec::new();
         for id in ids {
             let unit = resource.unit(id).ok_or_else(|| Refusal::Withdrawn(key(id)))?;
-            if let Some((held, _)) = occupancy.conflict(resource, unit) {
+            if let Some((held, _)) = occupancy.conflict(name, id, resource.mode, &unit.rails) {
                 return Err(Refusal::Conflict { wanted: key(id), held: held.clone() });
             }
             units.push(unit);
         }
         let grant = ContainerGrant::of(&self.layout, resource, &units);
-        for (id, claim) in &grant.claims {
-            self.ledger.grant(key(id), claim.clone(), now);
+        for (id, allotment) in &grant.allotments {
+            self.ledger.grant(key(id), allotment.clone(), now);
         }
         Ok(grant)
     }
@@ -83,7 +94,7 @@ impl Allocator {
         let describe = |rail: &GrantedRail| {
             format!("{} at {}", rail.name, rail.verbs_node.as_deref().unwrap_or("no device node"))
         };
-        for granted in holds.flat_map(|hold| &hold.claim.rails) {
+        for granted in holds.flat_map(|hold| &hold.allotment.rails) {
             let now = self.layout.inventory.rail(granted.id).map(GrantedRail::from);
             if now.as_ref() != Some(granted) {
                 let is = now.as_ref().map_or("gone".to_owned(), describe);

@@ -1,6 +1,9 @@
 //! What a container is given for its units: device nodes and environment.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Not,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,21 +11,25 @@ use super::{Layout, Resource, Unit};
 use crate::{
     cpus::CpuSet,
     ids::RailId,
-    inventory::{Health, Rail},
+    inventory::{Health, Inventory, Rail},
     pool::Mode,
 };
 
 const RDMA_CM: &str = "/dev/infiniband/rdma_cm";
 
 /// What the holder of one unit was given. It outlives the policy that the unit came from.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Claim {
+pub struct Allotment {
     pub mode: Mode,
     pub rails: Vec<GrantedRail>,
     /// The other rails of its domain at the time, on which an Isolated holder was promised no heavy job.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reserves: Vec<RailId>,
+    #[serde(default)]
+    pub cpus: CpuSet,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub management_nodes: bool,
 }
 
 /// A rail, with the names under which its holder knows it.
@@ -40,8 +47,9 @@ impl From<&Rail> for GrantedRail {
     }
 }
 
-impl Claim {
-    pub(super) fn of(layout: &Layout, mode: Mode, unit: &Unit) -> Self {
+impl Allotment {
+    pub(super) fn of(layout: &Layout, resource: &Resource, unit: &Unit) -> Self {
+        let Resource { mode, management_nodes, .. } = *resource;
         let rails: Vec<GrantedRail> =
             layout.rails(&unit.rails).filter(|rail| rail.health != Health::Unused).map(Into::into).collect();
         let domain = layout.domain_of(unit.rails[0].pci).filter(|_| mode == Mode::Isolated);
@@ -50,8 +58,15 @@ impl Claim {
             .filter(|id| rails.binary_search_by_key(*id, |rail| rail.id).is_err())
             .copied()
             .collect();
-        Self { mode, rails, reserves }
+        Self { mode, rails, reserves, cpus: unit.cpus.clone(), management_nodes }
     }
+}
+
+/// What is put into a container.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Access {
+    pub device_nodes: BTreeSet<String>,
+    pub environment: BTreeMap<String, String>,
 }
 
 /// The answer to one container's request for one resource.
@@ -59,10 +74,9 @@ impl Claim {
 pub struct ContainerGrant {
     /// The name of the pool, with its number if it has one.
     pub label: String,
-    pub device_nodes: BTreeSet<String>,
-    pub environment: BTreeMap<String, String>,
+    pub access: Access,
     /// By unit.
-    pub claims: BTreeMap<String, Claim>,
+    pub allotments: BTreeMap<String, Allotment>,
 }
 
 /// What a pool's variables start with: `RAILKEEPER_HEAVY_0` for `heavy-0`.
@@ -70,48 +84,65 @@ pub(super) fn variable_prefix(label: &str) -> String {
     format!("RAILKEEPER_{}", label.to_ascii_uppercase().replace('-', "_"))
 }
 
-impl ContainerGrant {
-    pub(super) fn of(layout: &Layout, resource: &Resource, units: &[&Unit]) -> Self {
-        let claims: BTreeMap<String, Claim> =
-            units.iter().map(|unit| (unit.id.clone(), Claim::of(layout, resource.mode, unit))).collect();
-        let ids: BTreeSet<RailId> =
-            claims.values().flat_map(|claim| &claim.rails).map(|rail| rail.id).collect();
-        let rails: Vec<&Rail> = ids.into_iter().filter_map(|id| layout.inventory.rail(id)).collect();
-
+impl Access {
+    /// By today's names for the rails, which a reboot may have changed since they were allotted.
+    pub(super) fn to(inventory: &Inventory, label: &str, allotments: &[&Allotment]) -> Self {
+        let rails = rails_of(inventory, allotments);
         let mut device_nodes: BTreeSet<String> =
             rails.iter().filter_map(|rail| rail.verbs_node.clone()).collect();
-        if resource.management_nodes {
+        if allotments.iter().any(|allotment| allotment.management_nodes) {
             device_nodes.extend(rails.iter().flat_map(|rail| rail.management_nodes.clone()));
         }
-        if layout.inventory.rdma_cm {
+        if inventory.rdma_cm {
             device_nodes.insert(RDMA_CM.to_owned());
         }
 
-        let prefix = variable_prefix(&resource.label);
-        let names = rails.iter().map(|rail| rail.name()).collect::<Vec<_>>().join(",");
-        let mut environment = BTreeMap::new();
-        if resource.mode.is_exclusive() {
-            let cpus: CpuSet = units.iter().flat_map(|unit| unit.cpus.0.iter().copied()).collect();
+        let prefix = variable_prefix(label);
+        let mut environment = BTreeMap::from([(format!("{prefix}_DEVICES"), names(&rails))]);
+        if allotments.iter().any(|allotment| allotment.mode.is_exclusive()) {
+            let cpus: CpuSet =
+                allotments.iter().flat_map(|allotment| allotment.cpus.0.iter().copied()).collect();
             environment.insert(format!("{prefix}_CPUS"), cpus.to_string());
-            // The variables of two resources would overwrite each other, and leave a job on part of its rails.
-            if layout.resources.iter().filter(|other| other.mode.is_exclusive()).count() == 1 {
-                environment
-                    .extend(library_variables(&rails, &names).map(|(name, value)| (name.to_owned(), value)));
-            }
         }
-        environment.insert(format!("{prefix}_DEVICES"), names);
-        Self { label: resource.label.clone(), device_nodes, environment, claims }
+        Self { device_nodes, environment }
     }
 }
 
-fn library_variables(rails: &[&Rail], names: &str) -> [(&'static str, String); 7] {
+impl ContainerGrant {
+    pub(super) fn of(layout: &Layout, resource: &Resource, units: &[&Unit]) -> Self {
+        let allotments: BTreeMap<String, Allotment> =
+            units.iter().map(|unit| (unit.id.clone(), Allotment::of(layout, resource, unit))).collect();
+        let all: Vec<&Allotment> = allotments.values().collect();
+        let mut access = Access::to(&layout.inventory, &resource.label, &all);
+        // The variables of two resources would overwrite each other, and leave a job on part of its rails.
+        let exclusive = layout.resources.iter().filter(|other| other.mode.is_exclusive());
+        if resource.mode.is_exclusive() && exclusive.count() == 1 {
+            let variables = library_variables(&rails_of(&layout.inventory, &all));
+            access.environment.extend(variables.map(|(name, value)| (name.to_owned(), value)));
+        }
+        Self { label: resource.label.clone(), access, allotments }
+    }
+}
+
+fn rails_of<'a>(inventory: &'a Inventory, allotments: &[&Allotment]) -> Vec<&'a Rail> {
+    let ids: BTreeSet<RailId> =
+        allotments.iter().flat_map(|allotment| &allotment.rails).map(|rail| rail.id).collect();
+    ids.into_iter().filter_map(|id| inventory.rail(id)).collect()
+}
+
+fn names(rails: &[&Rail]) -> String {
+    rails.iter().map(|rail| rail.name()).collect::<Vec<_>>().join(",")
+}
+
+fn library_variables(rails: &[&Rail]) -> [(&'static str, String); 7] {
+    let names = names(rails);
     let mut devices: Vec<&str> = rails.iter().map(|rail| rail.device.as_str()).collect();
     devices.dedup();
     [
         // Without the `=`, NCCL takes mlx5_1 to mean mlx5_10 as well.
         ("NCCL_IB_HCA", format!("={names}")),
-        ("UCX_NET_DEVICES", names.to_owned()),
-        ("NVSHMEM_HCA_LIST", names.to_owned()),
+        ("UCX_NET_DEVICES", names.clone()),
+        ("NVSHMEM_HCA_LIST", names),
         ("MV2_IBA_HCA", devices.join(":")),
         ("MV2_NUM_HCAS", devices.len().to_string()),
         ("MVP_IBA_HCA", devices.join(":")),

@@ -7,19 +7,22 @@ use crate::{
     cpus::CpuSet,
     ids::{NumaNode, PciAddress, RailId},
     inventory::{Health, Inventory, Rail},
-    pool::{Grant, Mode, Pool},
+    machine::LinkType,
+    pool::{Api, Grant, Mode, Pool},
     selector::select,
 };
 
 /// A device list must fit in the 4 MiB that the kubelet accepts in one message.
 const MOST_UNITS: usize = 32_768;
 
+pub const MACVLANS_PER_PORT: usize = 63;
+
 /// Every unit that a node could offer. No two of its exclusive units conflict.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Layout {
     pub inventory: Inventory,
     pub resources: Vec<Resource>,
-    /// The rails that any pool selects, in PCI order.
+    /// The rails that any pool selects, or the compute rails if there is no pool. In PCI order.
     pub selected: Vec<RailId>,
     /// The pools that select no rail here.
     pub empty_pools: Vec<String>,
@@ -35,6 +38,7 @@ pub struct Resource {
     /// The pool's name with its number, if it has one. It names the job's variables.
     pub label: String,
     pub mode: Mode,
+    pub api: Api,
     pub management_nodes: bool,
     /// In PCI order.
     pub units: Vec<Unit>,
@@ -77,6 +81,9 @@ impl Layout {
             selected.extend(&rails);
             layout.add(pool, rails, &mut owners);
         }
+        if pools.is_empty() {
+            selected.extend(select(None, &layout.inventory));
+        }
         layout.selected = selected.into_iter().collect();
         layout.deal_cores();
         layout
@@ -84,6 +91,19 @@ impl Layout {
 
     pub fn resource(&self, name: &str) -> Option<&Resource> {
         self.resources.iter().find(|resource| resource.name == name)
+    }
+
+    /// RoCE ports that have more slots than room in their GID tables, where each pod with a macvlan takes some.
+    pub fn crowded_ports(&self) -> impl Iterator<Item = &Rail> {
+        let mut slots: BTreeMap<RailId, usize> = BTreeMap::new();
+        let shared = self.resources.iter().filter(|resource| resource.mode == Mode::Shared);
+        for rail in shared.flat_map(|resource| &resource.units).flat_map(|unit| &unit.rails) {
+            *slots.entry(*rail).or_default() += 1;
+        }
+        let crowded = slots.into_iter().filter(|(_, slots)| *slots > MACVLANS_PER_PORT);
+        crowded
+            .filter_map(|(id, _)| self.inventory.rail(id))
+            .filter(|rail| rail.link_type == Some(LinkType::Ethernet))
     }
 
     /// The place in the inventory of the domain that a PCI function is in.
@@ -125,7 +145,7 @@ impl Layout {
         let slots = |unit: Unit| {
             (0..pool.slots()).map(move |slot| Unit { id: format!("{}#{slot}", unit.id), ..unit.clone() })
         };
-        let units: Vec<Unit> = match (pool.mode, pool.grant) {
+        let mut units: Vec<Unit> = match (pool.mode, pool.grant) {
             (Mode::Isolated, _) => domains.iter().filter_map(|rails| self.unit(rails)).collect(),
             (Mode::Spread, _) => nics().filter_map(|rails| self.unit(rails)).collect(),
             (Mode::Shared, Some(Grant::AllRails)) => {
@@ -138,6 +158,9 @@ impl Layout {
                 nics().filter_map(|rails| self.unit(rails)).flat_map(slots).take(MOST_UNITS + 1).collect()
             }
         };
+        if pool.api == Api::Dra {
+            units.iter_mut().for_each(|unit| unit.id = device_name(&unit.id));
+        }
         if units.len() > MOST_UNITS {
             let reason = format!("the pool would have over {MOST_UNITS} units: lower its slots");
             self.left_out.push(LeftOut { pool: pool.name.clone(), rails: all, reason });
@@ -147,6 +170,7 @@ impl Layout {
                 pool: pool.name.clone(),
                 label: pool.name.clone() + suffix,
                 mode: pool.mode,
+                api: pool.api,
                 management_nodes: pool.management_nodes,
                 positions: units.iter().enumerate().map(|(index, unit)| (unit.id.clone(), index)).collect(),
                 units,
@@ -184,6 +208,12 @@ impl Layout {
             unit.cpus = cpus;
         }
     }
+}
+
+/// A DRA device's name is a DNS label. It has the NIC and the slot, and the switch is an attribute.
+fn device_name(id: &str) -> String {
+    let nic = id.split(['@', '#']).next().unwrap_or(id).replace([':', '.'], "-");
+    id.split_once('#').map_or(nic.clone(), |(_, slot)| format!("{nic}-{slot}"))
 }
 
 impl Resource {

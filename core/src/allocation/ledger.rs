@@ -8,8 +8,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Evidence, PodName, Resource, Unit, Untraced, sighting::Tracer};
-use crate::inventory::Inventory;
+use super::{Allotment, Booking, Bookings, Evidence, PodName, Resource, Unit, Untraced, sighting::Tracer};
+use crate::{inventory::Inventory, pool::Api};
 
 /// How long the kubelet may take to record a unit that it has just been given.
 const GRACE: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ pub struct UnitKey {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hold {
-    pub claim: Claim,
+    pub allotment: Allotment,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod: Option<PodName>,
     /// Another plugin gave it out.
@@ -35,8 +35,18 @@ pub struct Hold {
     pub unconfirmed_since: Option<Duration>,
 }
 
+impl Hold {
+    pub(super) fn describe(&self, key: &UnitKey) -> String {
+        let holder = self.pod.as_ref().map_or("a starting pod".to_owned(), |pod| format!("pod {pod}"));
+        format!("{holder}, which holds {} as {}", key.id, key.resource)
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Ledger {
+    /// What was given out through DRA.
+    pub bookings: Bookings,
+    /// What was given out through a device plugin.
     pub holds: BTreeMap<UnitKey, Hold>,
     pub untraced: BTreeSet<Untraced>,
     /// Pods in the kubelet's checkpoint that had ended when the API server was last heard from.
@@ -63,13 +73,35 @@ impl Ledger {
         self.informed
     }
 
+    /// Every hold, through either API.
+    pub fn all(&self) -> impl Iterator<Item = (&UnitKey, &Hold)> {
+        self.holds.iter().chain(self.bookings.claims.values().flat_map(Booking::holds))
+    }
+
+    /// The holds whose containers may be running, which leaves out claims that have not been prepared.
+    pub(super) fn in_use<'a>(
+        &'a self,
+        but_claim: Option<&'a str>,
+    ) -> impl Iterator<Item = (&'a UnitKey, &'a Hold)> {
+        let claims = self
+            .bookings
+            .claims
+            .iter()
+            .filter(move |(uid, booking)| booking.prepared && Some(uid.as_str()) != but_claim);
+        self.holds.iter().chain(claims.flat_map(|(_, booking)| booking.holds()))
+    }
+
     pub(super) fn is_held(&self, resource: &Resource, unit: &Unit) -> bool {
-        self.holds.contains_key(&UnitKey { resource: resource.name.clone(), id: unit.id.clone() })
+        let key = UnitKey { resource: resource.name.clone(), id: unit.id.clone() };
+        match resource.api {
+            Api::DevicePlugin => self.holds.contains_key(&key),
+            Api::Dra => self.all().any(|(held, _)| *held == key),
+        }
     }
 
     /// The kubelet reusing an ID is ordinary turnover: the new hold replaces the old.
-    pub(super) fn grant(&mut self, key: UnitKey, claim: Claim, now: Duration) {
-        self.holds.insert(key, Hold { claim, pod: None, foreign: false, unconfirmed_since: Some(now) });
+    pub(super) fn grant(&mut self, key: UnitKey, allotment: Allotment, now: Duration) {
+        self.holds.insert(key, Hold { allotment, pod: None, foreign: false, unconfirmed_since: Some(now) });
     }
 
     /// Takes in evidence whose gathering began at `asked`.
@@ -87,7 +119,7 @@ impl Ledger {
             .collect();
         let tracer = Tracer::new(inventory);
 
-        let mut seen: BTreeMap<UnitKey, (Option<&Claim>, Option<&PodName>)> =
+        let mut seen: BTreeMap<UnitKey, (Option<&Allotment>, Option<&PodName>)> =
             listed.iter().map(|(key, pod)| ((*key).clone(), (None, Some(*pod)))).collect();
         let mut untraced = BTreeSet::new();
         for assignment in assignments {
@@ -98,11 +130,11 @@ impl Ledger {
                 if pod.is_none() && self.ended.contains(&assignment.pod_uid) {
                     continue;
                 }
-                let claim = assignment.claims.get(id);
-                if assignment.has_rdma_nodes && claim.is_none() && tracer.claim(id).is_none() {
+                let allotment = assignment.allotments.get(id);
+                if assignment.has_rdma_nodes && allotment.is_none() && tracer.allotment(id).is_none() {
                     untraced.insert(Untraced { resource: key.resource.clone(), pod: pod.cloned() });
                 }
-                seen.insert(key, (claim, pod));
+                seen.insert(key, (allotment, pod));
             }
         }
         if evidence.assignments.is_some() {
@@ -127,36 +159,36 @@ impl Ledger {
         }
         self.unsettled =
             evidence.assignments.is_none() || self.holds.keys().any(|key| !seen.contains_key(key));
-        for (key, (claim, pod)) in seen {
-            self.confirm(key, claim, pod, &tracer, asked);
+        for (key, (allotment, pod)) in seen {
+            self.confirm(key, allotment, pod, &tracer, asked);
         }
     }
 
     fn confirm(
         &mut self,
         key: UnitKey,
-        claim: Option<&Claim>,
+        allotment: Option<&Allotment>,
         pod: Option<&PodName>,
         tracer: &Tracer,
         asked: Duration,
     ) {
         match self.holds.get_mut(&key) {
             // Evidence that is older than the grant, or that tells of another grant, is of the ID's last holder.
-            Some(Hold { unconfirmed_since: Some(since), claim: granted, .. })
+            Some(Hold { unconfirmed_since: Some(since), allotment: granted, .. })
                 if asked.abs_diff(*since) < GRACE
-                    && (*since >= asked || claim != Some(granted) || pod.is_none()) => {}
+                    && (*since >= asked || allotment != Some(granted) || pod.is_none()) => {}
             Some(hold) => {
                 hold.unconfirmed_since = None;
                 hold.pod = pod.cloned().or(hold.pod.take());
-                if let Some(claim) = claim {
-                    (hold.claim, hold.foreign) = (claim.clone(), false);
+                if let Some(allotment) = allotment {
+                    (hold.allotment, hold.foreign) = (allotment.clone(), false);
                 }
             }
             None => {
-                let foreign = claim.is_none();
-                if let Some(claim) = claim.cloned().or_else(|| tracer.claim(&key.id)) {
+                let foreign = allotment.is_none();
+                if let Some(allotment) = allotment.cloned().or_else(|| tracer.allotment(&key.id)) {
                     self.holds
-                        .insert(key, Hold { claim, pod: pod.cloned(), foreign, unconfirmed_since: None });
+                        .insert(key, Hold { allotment, pod: pod.cloned(), foreign, unconfirmed_since: None });
                 }
             }
         }

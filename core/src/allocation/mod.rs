@@ -5,12 +5,15 @@
 //! [`Ledger`] remembers, is kept back until its holder has gone.
 
 mod allocator;
+mod attributes;
+mod bookings;
 mod cores;
 mod grant;
 mod layout;
 mod ledger;
 mod occupancy;
 mod offer;
+mod preparing;
 mod ranking;
 mod report;
 mod sighting;
@@ -18,9 +21,12 @@ mod sighting;
 mod tests;
 
 pub use allocator::{Allocator, Refusal};
-pub use grant::{Claim, ContainerGrant, GrantedRail};
-pub use layout::{Layout, LeftOut, Resource, Unit};
+pub use attributes::{Attribute, Device, RailFacts, devices};
+pub use bookings::{Allocated, BookedUnit, Booking, Bookings};
+pub use grant::{Access, Allotment, ContainerGrant, GrantedRail};
+pub use layout::{Layout, LeftOut, MACVLANS_PER_PORT, Resource, Unit};
 pub use ledger::{Hold, Ledger, UnitKey};
 pub use offer::{Availability, Offer, OfferedResource, OfferedUnit};
+pub use preparing::Container;
 pub use report::{HolderReport, NodeReport, NotOffered, RailReport, RailState, ResourceReport, Summary};
 pub use sighting::{Assignment, Evidence, Listing, PodName, Untraced};

@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{Hold, Layout, Ledger, Resource, Unit, UnitKey};
-use crate::{ids::PciAddress, pool::Mode};
+use super::{Hold, Layout, UnitKey};
+use crate::{
+    ids::{PciAddress, RailId},
+    pool::Mode,
+};
 
 type Entry<'a> = (&'a UnitKey, &'a Hold);
 
@@ -15,7 +18,7 @@ pub(super) struct Occupancy<'a> {
 }
 
 impl<'a> Occupancy<'a> {
-    pub fn of(layout: &'a Layout, ledger: &'a Ledger) -> Self {
+    pub fn of(layout: &'a Layout, holds: impl Iterator<Item = Entry<'a>>) -> Self {
         let domains = vec![Vec::new(); layout.inventory.domains.len()];
         let mut occupancy = Self {
             layout,
@@ -23,12 +26,12 @@ impl<'a> Occupancy<'a> {
             heavy_by_domain: domains.clone(),
             isolated_by_domain: domains,
         };
-        for entry @ (_, hold) in ledger.holds.iter().filter(|(_, hold)| hold.claim.mode.is_exclusive()) {
-            for rail in hold.claim.rails.iter().map(|rail| &rail.id).chain(&hold.claim.reserves) {
+        for entry @ (_, hold) in holds.filter(|(_, hold)| hold.allotment.mode.is_exclusive()) {
+            for rail in hold.allotment.rails.iter().map(|rail| &rail.id).chain(&hold.allotment.reserves) {
                 occupancy.by_function.entry(rail.pci).or_default().push(entry);
                 let Some(domain) = layout.domain_of(rail.pci) else { continue };
                 occupancy.heavy_by_domain[domain].push(entry);
-                if hold.claim.mode == Mode::Isolated {
+                if hold.allotment.mode == Mode::Isolated {
                     occupancy.isolated_by_domain[domain].push(entry);
                 }
             }
@@ -36,17 +39,18 @@ impl<'a> Occupancy<'a> {
         occupancy
     }
 
-    /// A hold that stands in the unit's way. A hold on the unit's own ID never does: the kubelet keeps that
-    /// ID for its holder, and offers it again only when the holder has ended.
-    pub fn conflict(&self, resource: &Resource, unit: &Unit) -> Option<Entry<'a>> {
-        let by_domain = match resource.mode {
+    /// A hold that stands in the way of a unit with these rails. A hold on the unit's own ID never does:
+    /// Kubernetes keeps that ID for its holder, and gives it out again only when the holder has ended.
+    pub fn conflict(&self, resource: &str, id: &str, mode: Mode, rails: &[RailId]) -> Option<Entry<'a>> {
+        let by_domain = match mode {
             Mode::Isolated => &self.heavy_by_domain,
             Mode::Spread => &self.isolated_by_domain,
             Mode::Shared => return None,
         };
-        let on_its_nics = unit.rails.iter().filter_map(|rail| self.by_function.get(&rail.pci));
-        let in_its_domain = self.layout.domain_of(unit.rails[0].pci).map(|domain| &by_domain[domain]);
-        let is_another = |(key, _): &&Entry| key.id != unit.id || key.resource != resource.name;
-        on_its_nics.chain(in_its_domain).flatten().find(is_another).copied()
+        let on_its_nics = rails.iter().filter_map(|rail| self.by_function.get(&rail.pci));
+        let in_its_domains =
+            rails.iter().filter_map(|rail| Some(&by_domain[self.layout.domain_of(rail.pci)?]));
+        let is_another = |(key, _): &&Entry| key.id != id || key.resource != resource;
+        on_its_nics.chain(in_its_domains).flatten().find(is_another).copied()
     }
 }

@@ -7,6 +7,7 @@ use crate::{
     ids::NumaNode,
     inventory::{Health, Rail},
     machine::Fault,
+    pool::Api,
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -17,6 +18,7 @@ pub struct Offer {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct OfferedResource {
     pub name: String,
+    pub api: Api,
     pub units: Vec<OfferedUnit>,
 }
 
@@ -41,9 +43,10 @@ impl Offer {
     /// The offer has an empty entry for each resource that only holders still have: the kubelet cannot
     /// restart a container whose resource has no plugin.
     pub fn new(layout: &Layout, ledger: &Ledger) -> Self {
-        let occupancy = Occupancy::of(layout, ledger);
+        let occupancy = Occupancy::of(layout, ledger.all());
         let current = layout.resources.iter().map(|resource| OfferedResource {
             name: resource.name.clone(),
+            api: resource.api,
             units: (resource.units.iter())
                 .map(|unit| OfferedUnit {
                     id: unit.id.clone(),
@@ -56,9 +59,16 @@ impl Offer {
             .filter(|(key, hold)| !hold.foreign && layout.resource(&key.resource).is_none())
             .map(|(key, _)| &key.resource)
             .collect();
-        let retired =
-            retired.into_iter().map(|name| OfferedResource { name: name.clone(), units: Vec::new() });
+        let retired = retired.into_iter().map(|name| OfferedResource {
+            name: name.clone(),
+            api: Api::DevicePlugin,
+            units: Vec::new(),
+        });
         Self { resources: current.chain(retired).collect() }
+    }
+
+    pub fn has_dra_pool(&self) -> bool {
+        self.resources.iter().any(|resource| resource.api == Api::Dra)
     }
 
     pub fn resource(&self, name: &str) -> Option<&OfferedResource> {
@@ -77,12 +87,8 @@ fn availability(
     if in_use.peek().is_none() {
         return Availability::Withheld("no port of it has ever been up".to_owned());
     }
-    if let Some((key, hold)) = occupancy.conflict(resource, unit) {
-        let holder = hold.pod.as_ref().map_or("a starting pod".to_owned(), |pod| format!("pod {pod}"));
-        return Availability::Withheld(format!(
-            "waits for {holder}, which holds {} as {}",
-            key.id, key.resource
-        ));
+    if let Some((key, hold)) = occupancy.conflict(&resource.name, &unit.id, resource.mode, &unit.rails) {
+        return Availability::Withheld(format!("waits for {}", hold.describe(key)));
     }
     // A device that has only moved into its holder's namespace is well. Calling it unhealthy would strand
     // another unit, since the scheduler would subtract it twice.
@@ -94,7 +100,7 @@ fn availability(
         .map_or(Availability::Healthy, Availability::Unhealthy)
 }
 
-fn fault(rail: &Rail) -> Option<String> {
+pub(super) fn fault(rail: &Rail) -> Option<String> {
     match (&rail.health, &rail.verbs_node) {
         (Health::Failed(reason), _) => Some(format!("{}: {reason}", rail.name())),
         (_, None) => Some(format!("{} has no uverbs device: load the ib_uverbs module", rail.name())),

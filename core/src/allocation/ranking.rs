@@ -22,13 +22,13 @@ pub(super) fn prefer(
         is_free[index] = true;
     }
     let mut load = Load::default();
-    for (key, hold) in &ledger.holds {
+    for (key, hold) in ledger.all() {
         // The kubelet hears of an ending before we do.
         let has_ended =
             key.resource == resource.name && resource.position(&key.id).is_some_and(|at| is_free[at]);
         if !has_ended {
-            for nic in hold.claim.rails.chunk_by(|a, b| a.id.pci == b.id.pci) {
-                load.add(hold.claim.mode, &Place::of(layout, nic[0].id));
+            for nic in hold.allotment.rails.chunk_by(|a, b| a.id.pci == b.id.pci) {
+                load.add(hold.allotment.mode, &Place::of(layout, nic[0].id));
             }
         }
     }

@@ -8,12 +8,12 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Allocator, Availability, OfferedResource, PodName, Resource};
+use super::{Allocator, Availability, MACVLANS_PER_PORT, OfferedResource, PodName, Resource};
 use crate::{
     ids::{DomainId, NumaNode, PciAddress, RailId},
     inventory::{Domain, Health, Rail},
     machine::Fault,
-    pool::Mode,
+    pool::{Api, Mode},
     rate::Gbps,
 };
 
@@ -39,6 +39,8 @@ pub struct NodeReport {
     pub not_offered: Vec<NotOffered>,
     /// Who has which rails, up to 1,280 entries.
     pub holders: Vec<HolderReport>,
+    /// What may go wrong with the pools as they are.
+    pub cautions: Vec<String>,
     /// How many logical CPUs make one physical core.
     pub threads_per_core: usize,
 }
@@ -65,7 +67,7 @@ pub struct RailReport {
     pub name: String,
     /// The contention domain that it is in.
     pub domain: DomainId,
-    /// Active, Failed, Unused if its port has never been up, or InPod while a pod's namespace hides it.
+    /// Active, Failed, Quarantined, Unused if its port has never been up, or InPod while a pod's namespace hides it.
     pub state: RailState,
     /// Why it has failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -98,13 +100,14 @@ pub enum RailState {
     Active,
     Unused,
     InPod,
+    Quarantined,
     Failed,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ResourceReport {
-    /// The name that pods request.
+    /// The name that pods request, or `claim:POOL` for a DRA pool.
     pub name: String,
     /// The pool that it comes from.
     pub pool: String,
@@ -112,14 +115,16 @@ pub struct ResourceReport {
     pub variable_prefix: String,
     /// The pool's mode.
     pub mode: Mode,
+    /// How pods ask for it.
+    pub api: Api,
     /// Units on offer, held or not.
     pub units: usize,
     /// Units that the scheduler can still place pods on.
     pub free: usize,
     /// Healthy units that it cannot, because a holder of a unit that is no longer on offer counts against them.
     pub stranded: usize,
-    /// The units on offer, with the VFs of one card counted once.
-    pub cards: usize,
+    /// The first NIC of each unit on offer, with VFs given once by their physical function. Up to 128.
+    pub cards: Vec<PciAddress>,
     /// The most rails that one unit has.
     pub rails_per_unit: usize,
 }
@@ -190,12 +195,12 @@ impl NodeReport {
                 resource.units.iter().flat_map(|unit| &unit.rails).map(|rail| (rail, &resource.pool))
             })
             .collect();
-        let holders = ledger.holds.iter().map(|(key, hold)| HolderReport {
+        let holders = ledger.all().map(|(key, hold)| HolderReport {
             pod: hold.pod.clone(),
             resource: key.resource.clone(),
             unit: key.id.clone(),
-            mode: hold.claim.mode,
-            rails: hold.claim.rails.iter().take(MOST_NOTES).map(|rail| rail.id).collect(),
+            mode: hold.allotment.mode,
+            rails: hold.allotment.rails.iter().take(MOST_NOTES).map(|rail| rail.id).collect(),
             other_plugin: hold.foreign,
         });
         Self {
@@ -226,6 +231,15 @@ impl NodeReport {
                 })
                 .collect(),
             holders: holders.take(MOST_HOLDERS).collect(),
+            cautions: (layout.crowded_ports().take(MOST_NOTES))
+                .map(|rail| {
+                    format!(
+                        "{} has more slots than its GID table has room for pods with a macvlan, which is about \
+                         {MACVLANS_PER_PORT}: lower slots, unless the pods use the host's network",
+                        rail.name()
+                    )
+                })
+                .collect(),
             threads_per_core: inventory.cores.iter().map(|core| core.0.len()).max().unwrap_or(1),
         }
     }
@@ -241,6 +255,7 @@ impl RailReport {
             Health::Active => (RailState::Active, None),
             Health::Unused => (RailState::Unused, None),
             Health::Failed(_) if rail.fault == Some(Fault::InPodNamespace) => (RailState::InPod, None),
+            Health::Failed(_) if rail.fault.is_none() => (RailState::Quarantined, None),
             Health::Failed(reason) => (RailState::Failed, Some(reason.clone())),
         };
         Self {
@@ -264,21 +279,27 @@ fn count(allocator: &Allocator, resource: &Resource, offered: &OfferedResource) 
     let healthy: Vec<_> = (resource.units.iter().zip(&offered.units))
         .filter_map(|(unit, offered)| (offered.availability == Availability::Healthy).then_some(unit))
         .collect();
-    let holds = &allocator.ledger.holds;
     let unheld = healthy.iter().filter(|unit| !allocator.ledger.is_held(resource, unit)).count();
-    // The scheduler subtracts every holder from the healthy count, whichever unit it has.
-    let free = healthy.len().saturating_sub(holds.keys().filter(|key| key.resource == resource.name).count());
+    let free = match resource.api {
+        // The scheduler subtracts every holder from the healthy count, whichever unit it has.
+        Api::DevicePlugin => {
+            let holders = allocator.ledger.holds.keys().filter(|key| key.resource == resource.name);
+            healthy.len().saturating_sub(holders.count())
+        }
+        Api::Dra => unheld,
+    };
     let first_rails = healthy.iter().filter_map(|unit| allocator.layout.rails(&unit.rails).next());
-    let cards: BTreeSet<_> = first_rails.map(|rail| rail.physical_function.unwrap_or(rail.id.pci)).collect();
+    let cards: BTreeSet<_> = first_rails.map(|rail| rail.physical_port.pci).collect();
     ResourceReport {
         name: resource.name.clone(),
         pool: resource.pool.clone(),
         variable_prefix: super::grant::variable_prefix(&resource.label),
         mode: resource.mode,
+        api: resource.api,
         units: healthy.len(),
         free,
         stranded: unheld - free,
-        cards: cards.len(),
+        cards: cards.into_iter().take(MOST_NOTES).collect(),
         rails_per_unit: healthy.iter().map(|unit| unit.rails.len()).max().unwrap_or(0),
     }
 }

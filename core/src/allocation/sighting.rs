@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, UnitKey};
+use super::{Allotment, UnitKey};
 use crate::{
     ids::PciAddress,
     inventory::{Inventory, Rail},
@@ -45,7 +45,7 @@ pub struct Assignment {
     pub resource: String,
     pub ids: Vec<String>,
     /// By unit, if the answer that the kubelet stored was ours.
-    pub claims: BTreeMap<String, Claim>,
+    pub allotments: BTreeMap<String, Allotment>,
     /// Whether that answer included RDMA device nodes.
     pub has_rdma_nodes: bool,
 }
@@ -77,12 +77,12 @@ impl<'a> Tracer<'a> {
     }
 
     /// An ID that is a PCI address or an RDMA device's name holds that function as a Spread unit would.
-    pub fn claim(&self, id: &str) -> Option<Claim> {
+    pub fn allotment(&self, id: &str) -> Option<Allotment> {
         let function = id.parse().ok().or_else(|| self.by_name.get(id).copied())?;
         let rails = &self.inventory.rails;
         let ports = rails[rails.partition_point(|rail| rail.id.pci < function)..].iter();
         let rails: Vec<_> =
             ports.take_while(|rail: &&Rail| rail.id.pci == function).map(Into::into).collect();
-        (!rails.is_empty()).then_some(Claim { mode: Mode::Spread, rails, reserves: Vec::new() })
+        (!rails.is_empty()).then_some(Allotment { mode: Mode::Spread, rails, ..Allotment::default() })
     }
 }

@@ -51,6 +51,15 @@ impl Machine {
         self.bridges_above(address).find(|bridge| self.role(*bridge) == Some(Role::Switch))
     }
 
+    /// The root bus that a function is under, by its name in sysfs, such as `pci0000:40`.
+    pub fn root_above(&self, address: PciAddress) -> String {
+        // A virtual function may have a bus number of its own.
+        let vf = self.pci.get(&address).and_then(|function| function.virtual_function);
+        let address = vf.map_or(address, |vf| vf.physical_function);
+        let top = self.bridges_above(address).last().unwrap_or(address);
+        format!("pci{:04x}:{:02x}", top.segment, top.bus)
+    }
+
     pub fn role(&self, address: PciAddress) -> Option<Role> {
         self.pci.get(&address).map(|function| function.role)
     }

@@ -12,9 +12,9 @@ use super::{KubeletDir, wire::Delivery};
 
 pub const FILE_NAME: &str = "kubelet_internal_checkpoint";
 
-/// Each answer to the kubelet carries its claims in an annotation that starts so. The kubelet stores the
+/// Each answer to the kubelet carries its allotments in an annotation that starts so. The kubelet stores the
 /// answer before it starts the container, so a grant is never forgotten, even if the agent dies at once.
-pub const CLAIMS_ANNOTATION: &str = "railkeeper.dev/claims.";
+pub const ALLOTMENTS_ANNOTATION: &str = "railkeeper.dev/allotments.";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -58,12 +58,12 @@ fn parse(bytes: &[u8]) -> Result<Vec<Assignment>> {
 
 fn assignment(entry: Entry) -> Result<Assignment> {
     let answer = Delivery::decode(entry.alloc_resp.unwrap_or_default().0.as_slice())?;
-    let claims = answer.annotations.iter().find(|(name, _)| name.starts_with(CLAIMS_ANNOTATION));
+    let allotments = answer.annotations.iter().find(|(name, _)| name.starts_with(ALLOTMENTS_ANNOTATION));
     Ok(Assignment {
         pod_uid: entry.pod_uid,
         resource: entry.resource_name,
         ids: entry.device_ids.into_values().flatten().collect(),
-        claims: claims.map(|(_, json)| serde_json::from_str(json)).transpose()?.unwrap_or_default(),
+        allotments: allotments.map(|(_, json)| serde_json::from_str(json)).transpose()?.unwrap_or_default(),
         has_rdma_nodes: answer.device_nodes.iter().any(|node| node.host_path.starts_with("/dev/infiniband")),
     })
 }

@@ -2,7 +2,7 @@
 
 pub mod checkpoint;
 pub mod pod_resources;
-pub mod registration;
+pub(crate) mod registration;
 pub mod server;
 
 use std::{
@@ -11,6 +11,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use tokio::net::UnixListener;
+use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::{Channel, Endpoint};
 
 /// The device plugin protocol.
@@ -27,6 +29,10 @@ impl KubeletDir {
         self.0.join("device-plugins")
     }
 
+    pub fn registry(&self) -> PathBuf {
+        self.0.join("plugins_registry")
+    }
+
     pub fn pod_resources_socket(&self) -> PathBuf {
         self.0.join("pod-resources/kubelet.sock")
     }
@@ -36,4 +42,24 @@ pub async fn dial(socket: &Path) -> Result<Channel> {
     let endpoint =
         Endpoint::from_shared(format!("unix://{}", socket.display()))?.timeout(Duration::from_secs(15));
     endpoint.connect().await.with_context(|| format!("cannot connect to {}", socket.display()))
+}
+
+/// Removes a socket's file when it is dropped.
+pub(crate) struct Socket(PathBuf);
+
+impl Socket {
+    /// Replaces any socket that an agent which was killed has left there.
+    pub(crate) fn listen(path: PathBuf) -> Result<(Self, UnixListenerStream)> {
+        drop(Self(path.clone()));
+        let listener =
+            UnixListener::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+        Ok((Self(path), UnixListenerStream::new(listener)))
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // A starting kubelet may have removed it already.
+        let _ = std::fs::remove_file(&self.0);
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -10,17 +9,16 @@ use std::{
 use anyhow::{Context, Result, bail};
 use futures::StreamExt;
 use inotify::{Inotify, WatchMask};
-use railkeeper_core::pool::PREFIX;
-use tokio::{net::UnixListener, sync::watch, task::JoinSet, time::sleep};
-use tokio_stream::wrappers::UnixListenerStream;
+use railkeeper_core::pool::{Api, PREFIX};
+use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    KubeletDir, dial, pod_resources,
+    KubeletDir, Socket, dial, pod_resources,
     server::{ABILITIES, Server},
     wire::{Introduction, device_plugin_server::DevicePluginServer, registration_client::RegistrationClient},
 };
-use crate::desk::Desk;
+use crate::{desk::Desk, unserved::Unserved};
 
 const KUBELET_SOCKET: &str = "kubelet.sock";
 const SOCKET_PREFIX: &str = "railkeeper-";
@@ -29,27 +27,25 @@ const RECHECK_TAKEN: Duration = Duration::from_secs(5);
 /// How long a name must stay free once another plugin has had it: that plugin may only be restarting.
 const TAKEOVER_CHECKS: u32 = 4;
 
-/// Why each resource that is not registered is not.
-pub type Unregistered = BTreeMap<String, String>;
-
 /// Serves every resource in the desk's offer. Dropping the future removes their sockets.
-pub async fn serve(
-    kubelet: KubeletDir,
-    desk: Arc<Desk>,
-    unregistered: watch::Sender<Unregistered>,
-) -> Result<()> {
+pub async fn serve(kubelet: KubeletDir, desk: Arc<Desk>, unserved: Unserved) -> Result<()> {
     remove_stale_sockets(&kubelet)?;
     let mut offers = desk.offers();
     let mut tasks = JoinSet::new();
     let mut running: BTreeMap<String, tokio::task::AbortHandle> = BTreeMap::new();
     let mut sockets = 0..u64::MAX;
     loop {
-        let wanted: BTreeSet<String> =
-            offers.borrow_and_update().resources.iter().map(|resource| resource.name.clone()).collect();
+        let wanted: BTreeSet<String> = offers
+            .borrow_and_update()
+            .resources
+            .iter()
+            .filter(|resource| resource.api == Api::DevicePlugin)
+            .map(|resource| resource.name.clone())
+            .collect();
         for (resource, task) in running.extract_if(.., |resource, _| !wanted.contains(resource)) {
             tracing::info!(resource, "no longer serving");
             task.abort();
-            unregistered.send_if_modified(|all| all.remove(&resource).is_some());
+            unserved.set(&resource, None);
         }
         for (resource, number) in wanted.into_iter().zip(&mut sockets) {
             running.entry(resource.clone()).or_insert_with(|| {
@@ -59,7 +55,7 @@ pub async fn serve(
                     socket_name: format!("{SOCKET_PREFIX}{number}.sock"),
                     kubelet: kubelet.clone(),
                     desk: desk.clone(),
-                    unregistered: unregistered.clone(),
+                    unserved: unserved.clone(),
                 };
                 plugin.report(Some("it is registering".to_owned()));
                 tasks.spawn(plugin.run())
@@ -87,7 +83,7 @@ struct Plugin {
     socket_name: String,
     kubelet: KubeletDir,
     desk: Arc<Desk>,
-    unregistered: watch::Sender<Unregistered>,
+    unserved: Unserved,
 }
 
 impl Plugin {
@@ -101,25 +97,14 @@ impl Plugin {
     }
 
     fn report(&self, problem: Option<String>) {
-        self.unregistered.send_if_modified(|all| {
-            let before = match &problem {
-                Some(problem) => all.insert(self.resource.clone(), problem.clone()),
-                None => all.remove(&self.resource),
-            };
-            if before != problem {
-                tracing::info!(resource = self.resource, "{}", problem.as_deref().unwrap_or("registered"));
-            }
-            before != problem
-        });
+        self.unserved.set(&self.resource, problem);
     }
 
     /// Serves, registers, and goes on until the kubelet lets go.
     async fn session(&self, was_taken: &mut bool) -> Result<std::convert::Infallible> {
         self.wait_for_the_name(was_taken).await?;
         let folder = self.kubelet.plugins();
-        let socket = Socket(folder.join(&self.socket_name));
-        let listener = UnixListener::bind(&socket.0)
-            .with_context(|| format!("cannot listen on {}", socket.0.display()))?;
+        let (_socket, incoming) = Socket::listen(folder.join(&self.socket_name))?;
         let inotify = Inotify::init().context("cannot watch the kubelet's folder")?;
         inotify.watches().add(&folder, WatchMask::DELETE | WatchMask::CREATE)?;
         let mut events = inotify.into_event_stream([0; 1024])?;
@@ -131,7 +116,7 @@ impl Plugin {
         // The kubelet dials back before it answers, so the server must be running by then.
         tokio::spawn(tonic::transport::Server::builder().serve_with_incoming_shutdown(
             DevicePluginServer::new(server),
-            UnixListenerStream::new(listener),
+            incoming,
             session.clone().cancelled_owned(),
         ));
         let introduction = Introduction {
@@ -170,15 +155,5 @@ impl Plugin {
             }
             sleep(RECHECK_TAKEN).await;
         }
-    }
-}
-
-/// Removes a socket's file when it is dropped.
-struct Socket(PathBuf);
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        // A starting kubelet may have removed it already.
-        let _ = std::fs::remove_file(&self.0);
     }
 }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::{
-    checkpoint::CLAIMS_ANNOTATION,
+    checkpoint::ALLOTMENTS_ANNOTATION,
     wire::{
         Abilities, Choices, Deliveries, Delivery, DeviceList, Ids, Nothing, Orders, Preferences,
         delivery::DeviceNode,
@@ -115,10 +115,11 @@ fn delivery(grant: ContainerGrant) -> serde_json::Result<Delivery> {
         host_path: path,
         permissions: "rw".to_owned(),
     };
-    let claims = (format!("{CLAIMS_ANNOTATION}{}", grant.label), serde_json::to_string(&grant.claims)?);
+    let allotments =
+        (format!("{ALLOTMENTS_ANNOTATION}{}", grant.label), serde_json::to_string(&grant.allotments)?);
     Ok(Delivery {
-        environment: grant.environment.into_iter().collect(),
-        device_nodes: grant.device_nodes.into_iter().map(node).collect(),
-        annotations: [claims].into(),
+        environment: grant.access.environment.into_iter().collect(),
+        device_nodes: grant.access.device_nodes.into_iter().map(node).collect(),
+        annotations: [allotments].into(),
     })
 }

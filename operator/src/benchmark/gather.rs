@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaimTemplate};
 use kube::{
-    ResourceExt,
-    api::{DeleteParams, PostParams},
+    Api, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use railkeeper_bench::Worker;
 use railkeeper_core::allocation::PodName;
@@ -23,13 +23,13 @@ use super::{
     pod::{self, Progress},
     status::Reporter,
 };
+use crate::WRITES_AT_ONCE;
 
 const TICK: Duration = Duration::from_millis(250);
 /// The scheduler tries again as soon as a pod that was ending has gone.
 const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(5);
 const MOST_ATTEMPTS: u32 = 3;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(2);
-const WRITES_AT_ONCE: usize = 32;
 
 /// One worker that the run wants.
 struct Seat {
@@ -119,6 +119,17 @@ impl Seat {
     async fn fill(&mut self, context: &Context, benchmark: &RailBenchmark, lobby: &Lobby) {
         (self.attempts, self.stuck_since) = (self.attempts + 1, None);
         let create = async {
+            if let Some(claim) = &self.order.claim {
+                let template = pod::claim_template(benchmark, claim)?;
+                let api: Api<ResourceClaimTemplate> =
+                    Api::namespaced(context.client.clone(), &context.namespace);
+                api.patch(
+                    &template.name_any(),
+                    &PatchParams::apply("railkeeper-operator"),
+                    &Patch::Apply(&template),
+                )
+                .await?;
+            }
             let pod = context.template.pod(benchmark, &self.order)?;
             anyhow::Ok(context.pod_api.create(&PostParams::default(), &pod).await?)
         };

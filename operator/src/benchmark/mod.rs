@@ -6,6 +6,7 @@ mod door;
 mod gather;
 mod plan;
 mod pod;
+mod rates;
 mod run;
 mod status;
 mod turns;

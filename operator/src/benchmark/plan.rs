@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use railkeeper_core::{
     allocation::{HolderReport, NodeReport, PodName, RailReport, RailState},
     benchmark::{Cause, Finding, Node, Rail, Severity},
-    ids::{DomainId, RailId},
+    ids::{DomainId, PciAddress, RailId},
+    pool::{Api, Mode},
 };
 
 /// One worker that a node should run.
@@ -13,9 +14,18 @@ use railkeeper_core::{
 pub struct Order {
     pub node: String,
     pub resource: String,
+    /// Set if the worker gets its unit by claim.
+    pub claim: Option<ClaimOrder>,
     pub variable_prefix: String,
     pub rails: usize,
     pub cpus: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClaimOrder {
+    pub pool: String,
+    /// The scheduler does not spread claims over cards, so a worker that is to get a VF says of which.
+    pub card: Option<PciAddress>,
 }
 
 /// One worker for each exclusive unit, or for each card where the units are its VFs. Held units count too:
@@ -24,14 +34,17 @@ pub fn orders(node: &str, report: &NodeReport) -> Vec<Order> {
     let exclusive = report.resources.iter().filter(|resource| resource.mode.is_exclusive());
     exclusive
         .flat_map(|resource| {
-            let order = Order {
+            resource.cards.iter().map(|card| Order {
                 node: node.to_owned(),
                 resource: resource.name.clone(),
+                claim: (resource.api == Api::Dra).then(|| ClaimOrder {
+                    pool: resource.pool.clone(),
+                    card: (resource.mode == Mode::Spread).then_some(*card),
+                }),
                 variable_prefix: resource.variable_prefix.clone(),
                 rails: resource.rails_per_unit,
                 cpus: resource.rails_per_unit * report.threads_per_core.max(1),
-            };
-            vec![order; resource.cards]
+            })
         })
         .collect()
 }

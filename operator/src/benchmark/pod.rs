@@ -1,16 +1,21 @@
 //! The pod of one worker. It gets its rails from the same pool as a user's pod would.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::{
     DeepMerge,
-    api::core::v1::{Pod, PodSpec},
+    api::{
+        core::v1::{Pod, PodSpec},
+        resource::v1::ResourceClaimTemplate,
+    },
 };
 use kube::{Resource, ResourceExt};
+use railkeeper_core::pool::DRIVER;
 use railkeeper_crds::{RailBenchmark, stored::OWNER_LABEL};
 use serde_json::json;
 
-use super::{door::AUDIENCE, plan::Order};
+use super::{
+    door::AUDIENCE,
+    plan::{ClaimOrder, Order},
+};
 
 const TOKEN_FOLDER: &str = "/var/run/railkeeper";
 const MEBIBYTES_PER_RAIL: usize = 256;
@@ -24,12 +29,21 @@ pub struct Template {
 
 impl Template {
     pub fn pod(&self, benchmark: &RailBenchmark, order: &Order) -> serde_json::Result<Pod> {
-        // Whole CPUs with no separate request make it Guaranteed, so the static CPU manager gives it real cores.
-        let limits = BTreeMap::from([
-            (order.resource.as_str(), "1".to_owned()),
-            ("cpu", order.cpus.to_string()),
-            ("memory", format!("{}Mi", MEBIBYTES_PER_RAIL * order.rails)),
-        ]);
+        let mut amounts = json!({"cpu": order.cpus.to_string(), "memory": format!("{}Mi", MEBIBYTES_PER_RAIL * order.rails)});
+        let (resources, claims) = match &order.claim {
+            // Whole CPUs as limits make it Guaranteed, so the static CPU manager gives it cores beside its rails.
+            None => {
+                amounts[&order.resource] = json!("1");
+                (json!({"limits": amounts}), None)
+            }
+            // The CPU manager does not know where a claim's rails are. In the shared pool, the worker can choose.
+            Some(claim) => (
+                json!({"requests": amounts, "claims": [{"name": "rails"}]}),
+                Some(
+                    json!([{"name": "rails", "resourceClaimTemplateName": template_name(benchmark, claim)}]),
+                ),
+            ),
+        };
         let node = json!({"key": "metadata.name", "operator": "In", "values": [order.node]});
         let mut pod: Pod = serde_json::from_value(json!({
             "metadata": {
@@ -47,6 +61,7 @@ impl Template {
                 "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
                     "nodeSelectorTerms": [{"matchFields": [node]}],
                 }}},
+                "resourceClaims": claims,
                 "volumes": [{
                     "name": "token",
                     "projected": {"sources": [{"serviceAccountToken": {"audience": AUDIENCE, "path": "token"}}]},
@@ -60,7 +75,7 @@ impl Template {
                         "--pool-variable", order.variable_prefix,
                     ],
                     "env": [{"name": "RAILKEEPER_COORDINATOR_CA", "value": self.certificate}],
-                    "resources": {"limits": limits},
+                    "resources": resources,
                     "volumeMounts": [{"name": "token", "mountPath": TOKEN_FOLDER, "readOnly": true}],
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                 }],
@@ -69,6 +84,30 @@ impl Template {
         pod.spec.merge_from(Some(self.spec.clone()));
         Ok(pod)
     }
+}
+
+fn template_name(benchmark: &RailBenchmark, ClaimOrder { pool, card }: &ClaimOrder) -> String {
+    let card = card.map(|card| format!(".{card}").replace(':', "-")).unwrap_or_default();
+    format!("{}.{pool}{card}", benchmark.uid().unwrap_or_default())
+}
+
+pub fn claim_template(
+    benchmark: &RailBenchmark,
+    order: &ClaimOrder,
+) -> serde_json::Result<ResourceClaimTemplate> {
+    let wanted = [("pool", Some(order.pool.clone())), ("card", order.card.map(|card| card.to_string()))];
+    let selectors: Vec<_> = (wanted.into_iter())
+        .filter_map(|(name, value)| {
+            Some(format!("device.attributes['{DRIVER}'].{name} == {}", json!(value?)))
+        })
+        .map(|expression| json!({"cel": {"expression": expression}}))
+        .collect();
+    serde_json::from_value(json!({
+        "metadata": {"name": template_name(benchmark, order), "ownerReferences": [benchmark.owner_ref(&())]},
+        "spec": {"spec": {"devices": {"requests": [
+            {"name": "rails", "exactly": {"deviceClassName": DRIVER, "selectors": selectors}},
+        ]}}},
+    }))
 }
 
 /// How a worker that has not connected is getting on.

@@ -28,6 +28,7 @@ use super::{
     Context,
     gather::gather,
     plan::{self, Crew},
+    rates,
     status::Reporter,
     turns::Turn,
 };
@@ -63,6 +64,9 @@ pub async fn conduct(
         let results = run.measure(benchmark, &mut turn).await;
         run.remove_workers().await;
         let stored = run.store(benchmark, &results).await;
+        if benchmark.spec.tests.is_empty() {
+            rates::record(context.client.clone(), &results).await;
+        }
         tracing::info!(benchmark = name, verdict = %results.verdict, "{}", results.headline());
         run.reporter.complete(&results, Some(stored));
     };

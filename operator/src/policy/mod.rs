@@ -20,12 +20,11 @@ use railkeeper_crds::{RailNode, RailPolicy, mirror::Mirror};
 use tokio::time::sleep;
 
 use self::plan::{Seen, Write};
-use crate::Fleet;
+use crate::{Fleet, WRITES_AT_ONCE};
 
 /// Lets a burst of changes, our own included, arrive before the next pass.
 const BETWEEN_PASSES: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(5);
-const WRITES_AT_ONCE: usize = 32;
 
 pub async fn run(client: Client, mut fleet: Fleet, default_pools: bool) -> Infallible {
     let policy_api: Api<DeserializeGuard<RailPolicy>> = Api::all(client.clone());

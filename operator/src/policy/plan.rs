@@ -58,9 +58,10 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
             valid.iter_mut().filter(|(policy, ..)| policy.spec.node_selector.matches(node.labels()));
         let wanted = match selecting.next() {
             Some((winner, spec, reach)) => {
-                reach
-                    .governed
-                    .push(Governed { name: name.clone(), node: current.filter(|node| node.spec == *spec) });
+                reach.governed.push(Governed {
+                    name: name.clone(),
+                    node: current.filter(|node| node.spec.has_policy_of(spec)),
+                });
                 for (_, _, loser) in selecting {
                     *loser.overridden.entry(winner.name_any()).or_default() += 1;
                 }
@@ -69,7 +70,9 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
             None => &fallback,
         };
         let owners: Vec<_> = node.owner_ref(&()).into_iter().collect();
-        if current.is_none_or(|current| current.spec != *wanted || current.owner_references() != owners) {
+        if current
+            .is_none_or(|current| !current.spec.has_policy_of(wanted) || current.owner_references() != owners)
+        {
             let mut rail_node = RailNode::new(&name, wanted.clone());
             rail_node.metadata.owner_references = Some(owners);
             writes.push(Write::Spec(rail_node.into()));

@@ -1,8 +1,10 @@
 # shellcheck shell=bash
 # The control plane, which runs natively in the lab's namespace.
 
+# start_api_server [OPTION...]
+# shellcheck disable=SC2120 # Only a fault gives options.
 start_api_server() {
-    start_daemon kube-apiserver kube-apiserver \
+    start_daemon kube-apiserver kube-apiserver "$@" \
         --etcd-servers=http://127.0.0.1:2379 \
         --bind-address="$HOST_ADDRESS" --advertise-address="$HOST_ADDRESS" \
         --service-cluster-ip-range="$SERVICE_RANGE" \

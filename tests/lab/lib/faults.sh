@@ -19,6 +19,7 @@ Usage: tests/lab/lab fault FAULT...      RAIL is 0 to 3. `off` clears a fault th
   kubelet-policy NODE CPU TOPOLOGY       such as `none none`; the default is `static single-numa-node`
   reboot NODE                            at once, keeping the disk
   api-stop | api-start
+  no-dra on|off                          restart the API server without resource.k8s.io
   clear                                  undo them all
 USAGE
     exit 2
@@ -49,7 +50,7 @@ fault() {
         require_node "$2"
         node_fault "$@"
         ;;
-    uplinks:2 | join:2 | api-stop:1 | api-start:1) lab_fault "$@" ;;
+    uplinks:2 | join:2 | no-dra:2 | api-stop:1 | api-start:1) lab_fault "$@" ;;
     clear:1) clear_faults ;;
     *) fault_usage ;;
     esac
@@ -160,6 +161,11 @@ lab_fault() {
                 echo "link set $(rail_link "$node" "$plane" far) master plane$([[ $2 == on ]] && echo 0 || echo "$plane")"
             done
         done | in_lab ip -batch -
+        ;;
+    no-dra:on | no-dra:off)
+        undo_with no-dra off
+        stop_daemon kube-apiserver
+        start_api_server --runtime-config="resource.k8s.io/v1=$([[ $2 == on ]] && echo false || echo true)"
         ;;
     api-stop:)
         undo_with api-start

@@ -1,6 +1,7 @@
 //! `make bench`: runs suites, prints their tables, and writes `target/bench/SUITE.json`.
 
 mod agent;
+mod dra;
 mod engine;
 mod placement;
 
@@ -13,7 +14,7 @@ use serde_json::json;
 type Suite = fn() -> Vec<Row>;
 
 const SUITES: &[(&str, Suite)] =
-    &[("placement", placement::run), ("agent", agent::run), ("engine", engine::run)];
+    &[("placement", placement::run), ("agent", agent::run), ("dra", dra::run), ("engine", engine::run)];
 
 /// One measured figure, beside its alternative and its goal.
 pub struct Row {
@@ -24,6 +25,17 @@ pub struct Row {
     pub goal: String,
     /// `None` for a figure that is only reported.
     pub met: Option<bool>,
+}
+
+pub fn under(case: impl Into<String>, unit: &'static str, ours: f64, limit: f64) -> Row {
+    Row {
+        case: case.into(),
+        unit,
+        ours,
+        baseline: None,
+        goal: format!("under {limit}"),
+        met: Some(ours < limit),
+    }
 }
 
 /// The value that this share of the samples does not exceed.
@@ -39,6 +51,9 @@ pub fn mean(samples: &[f64]) -> f64 {
 
 fn main() -> ExitCode {
     let wanted = env::args().nth(1);
+    if wanted.as_deref() == Some(dra::PREPARE) {
+        return dra::time_prepare();
+    }
     let suites: Vec<_> =
         SUITES.iter().filter(|(name, _)| wanted.as_ref().is_none_or(|wanted| wanted == name)).collect();
     if suites.is_empty() {

@@ -12,7 +12,7 @@ use crate::{
     allocation::*,
     contention::{Boundary, Contention},
     machine::{Machine, random::machines},
-    pool::{Mode, Pool},
+    pool::{Api, Mode, Pool},
 };
 
 #[derive(Debug, Clone)]
@@ -24,6 +24,8 @@ enum Step {
         stale: bool,
         in_init_container: bool,
     },
+    /// The kubelet comes to a claim that the scheduler allocated some time ago.
+    Prepare(Index),
     Release(Index),
     Edit(Boundary, Vec<Pool>),
     RestartAgent {
@@ -40,12 +42,13 @@ enum Step {
 fn pools() -> impl Strategy<Value = Vec<Pool>> {
     let modes = select(&[Mode::Isolated, Mode::Isolated, Mode::Spread, Mode::Shared][..]);
     let names = proptest::option::of(vec(0..8, 1..5));
-    (vec((modes, names, proptest::bool::weighted(0.2)), 0..4), 0..2usize).prop_map(|(pools, first)| {
-        let pool = |(number, (mode, names, numbered)): (usize, (Mode, Option<Vec<i32>>, bool))| {
+    (vec((modes, names, 0..5u8), 0..4), 0..2usize).prop_map(|(pools, first)| {
+        let pool = |(number, (mode, names, kind)): (usize, (Mode, Option<Vec<i32>>, u8))| {
             let names = names.map(|names| names.iter().map(|n| format!("mlx5_{n}")).collect::<Vec<_>>());
             let rails = names.map(|names| from_value(json!({"names": names})).unwrap());
             let slots = (mode == Mode::Shared).then_some(2);
-            Pool { rails, numbered, slots, ..Pool::new(&format!("p{}", first + number), mode) }
+            let (numbered, api) = (kind == 0, if kind > 2 { Api::Dra } else { Api::DevicePlugin });
+            Pool { rails, numbered, api, slots, ..Pool::new(&format!("p{}", first + number), mode) }
         };
         pools.into_iter().enumerate().map(pool).collect()
     })
@@ -57,6 +60,7 @@ fn steps() -> impl Strategy<Value = Step> {
     prop_oneof![
         8 => (any::<Index>(), vec(any::<Index>(), 1..3), rarely(), rarely())
             .prop_map(|(resource, units, stale, in_init_container)| Step::Allocate { resource, units, stale, in_init_container }),
+        4 => any::<Index>().prop_map(Step::Prepare),
         2 => any::<Index>().prop_map(Step::Release),
         3 => (boundaries, pools()).prop_map(|(boundary, pools)| Step::Edit(boundary, pools)),
         1 => any::<bool>().prop_map(|keeps_checkpoint| Step::RestartAgent { keeps_checkpoint }),
@@ -92,6 +96,7 @@ fn check_against(node: &Node, new: &Running, others: &[Running]) {
 fn run(machine: Machine, steps: Vec<Step>) {
     let mut node = Node::new(Machine { rdma_cm: false, ..machine });
     let mut running: Vec<Running> = Vec::new();
+    let mut claims: Vec<Allocated> = Vec::new();
     let mut earlier_offer = Offer::default();
     for (number, step) in steps.into_iter().enumerate() {
         let offer = node.allocator.offer();
@@ -102,39 +107,71 @@ fn run(machine: Machine, steps: Vec<Step>) {
                 else {
                     continue;
                 };
-                let free = node.free(known, name);
+                let key = |id: &String| UnitKey { resource: name.clone(), id: id.clone() };
+                let mut free = node.free(known, name);
+                free.retain(|id| {
+                    claims.iter().flat_map(|claim| &claim.devices).all(|(_, taken)| *taken != key(id))
+                });
                 if free.is_empty() {
                     continue;
                 }
                 let ids: BTreeSet<String> = units.iter().map(|unit| unit.get(&free).clone()).collect();
                 let uid = format!("pod-{number}");
+                if known.resource(name).unwrap().api == Api::Dra {
+                    let devices = ids.iter().map(|id| ("rails".to_owned(), key(id))).collect();
+                    claims.push(Allocated { name: uid.clone(), uid, pod: None, devices });
+                    continue;
+                }
                 match node.start_on(&uid, name, ids.into_iter().collect()) {
                     Ok(grant) => {
                         node.pods.last_mut().unwrap().in_init_container = in_init_container;
                         let mode = node.allocator.layout.resource(name).unwrap().mode;
-                        let new = Running { uid, mode, nodes: grant.device_nodes };
+                        let new = Running { uid, mode, nodes: grant.access.device_nodes };
                         check_against(&node, &new, &running);
                         running.push(new);
                     }
                     Err(refusal) => assert!(stale, "what is on offer was refused: {refusal}"),
                 }
             }
+            Step::Prepare(claim) if !claims.is_empty() => {
+                let claim = claim.get(&claims);
+                if running.iter().all(|pod| pod.uid != claim.uid) && node.allocator.prepare(claim).is_ok() {
+                    let mode = node.allocator.ledger.bookings.claims[&claim.uid].units[0].hold.allotment.mode;
+                    let nodes =
+                        node.allocator.access(claim, &[]).into_iter().flat_map(|access| access.device_nodes);
+                    let new = Running { uid: claim.uid.clone(), mode, nodes: nodes.collect() };
+                    check_against(&node, &new, &running);
+                    running.push(new);
+                }
+            }
             Step::Release(pod) if !running.is_empty() => {
                 let uid = running.remove(pod.index(running.len())).uid;
-                node.pods.iter_mut().find(|pod| pod.assignment.pod_uid == uid).unwrap().running = false;
+                node.pods
+                    .iter_mut()
+                    .filter(|pod| pod.assignment.pod_uid == uid)
+                    .for_each(|pod| pod.running = false);
+                node.allocator.unprepare(&uid);
+                claims.retain(|claim| claim.uid != uid);
             }
-            Step::Release(_) => {}
+            Step::Prepare(_) | Step::Release(_) => {}
             Step::Edit(boundary, pools) => {
                 node.apply(&Contention { boundary, ..Contention::default() }, &pools)
             }
             Step::RestartAgent { keeps_checkpoint } => {
                 let holds = node.allocator.ledger.record().filter(|_| keeps_checkpoint).cloned();
+                // A prepared claim has its CDI file.
+                let mut bookings = std::mem::take(&mut node.allocator.ledger.bookings.claims);
+                bookings.retain(|_, booking| keeps_checkpoint || booking.prepared);
                 node.allocator.ledger = holds.map(Ledger::restored).unwrap_or_default();
+                node.allocator.ledger.bookings.claims = bookings;
                 // The kubelet drops a plugin's devices when its stream ends.
                 earlier_offer = Offer::default();
                 continue;
             }
             Step::Look { checkpoint, api, listing } => {
+                if api {
+                    node.allocator.observe_claims(&claims, node.now);
+                }
                 let all = node.evidence();
                 node.observe(&Evidence {
                     assignments: all.assignments.filter(|_| checkpoint),
@@ -148,6 +185,8 @@ fn run(machine: Machine, steps: Vec<Step>) {
     }
 
     node.pods.clear();
+    claims.iter().for_each(|claim| node.allocator.unprepare(&claim.uid));
+    node.allocator.observe_claims(&[], node.now);
     node.now += Duration::from_secs(60);
     node.look();
     let untouched = Offer::new(&node.allocator.layout, &Ledger::default());

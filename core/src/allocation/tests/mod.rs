@@ -1,5 +1,6 @@
 //! The allocator, driven as a kubelet would drive it.
 
+mod claims;
 mod grants;
 mod holders;
 mod invariant;

@@ -49,8 +49,8 @@ impl Node {
     }
 
     pub fn apply(&mut self, contention: &Contention, pools: &[Pool]) {
-        self.allocator.layout =
-            Layout::new(Inventory::of(&self.machine, contention, &Expect::default()), pools);
+        let inventory = Inventory::of(&self.machine, contention, &Expect::default());
+        self.allocator.set_layout(Layout::new(inventory, pools), self.now);
     }
 
     /// What the three witnesses say when all is well.
@@ -107,7 +107,7 @@ impl Node {
     ) -> Result<ContainerGrant, Refusal> {
         self.pods.retain(|pod| pod.running);
         let grant = self.allocator.allocate(resource, &ids, self.now)?;
-        self.record(uid, resource, ids).assignment.claims = grant.claims.clone();
+        self.record(uid, resource, ids).assignment.allotments = grant.allotments.clone();
         Ok(grant)
     }
 
@@ -136,6 +136,7 @@ fn healthy(offer: &Offer, resource: &str) -> Vec<String> {
 /// The names of a grant's rails.
 pub fn rails(grant: &ContainerGrant) -> &str {
     grant
+        .access
         .environment
         .iter()
         .find(|(name, _)| name.starts_with("RAILKEEPER") && name.ends_with("DEVICES"))

@@ -103,7 +103,7 @@ fn a_numbered_pool_has_one_resource_for_each_domain() {
     let mut node = Node::new(lab()).with_pools(json!([{"name": "heavy", "numbered": true}]));
     let grant = node.start("a", "railkeeper.dev/heavy-1", 1);
     assert_eq!(
-        grant.environment.keys().collect::<Vec<_>>(),
+        grant.access.environment.keys().collect::<Vec<_>>(),
         ["RAILKEEPER_HEAVY_1_CPUS", "RAILKEEPER_HEAVY_1_DEVICES"]
     );
     assert_eq!((rails(&grant), node.report().summary.free.as_str()), ("rxe2:1,rxe3:1", "heavy 1/2"));
@@ -115,4 +115,17 @@ fn a_pool_too_large_for_the_kubelet_is_left_out_with_the_reason() {
     let report = Node::new(machine([nic("43:00.0").vfs(40)])).with_pools(pools).report();
     assert_eq!(report.resources, []);
     assert_eq!(report.not_offered[0].reason, "the pool would have over 32768 units: lower its slots");
+}
+
+#[test]
+fn a_roce_port_with_more_slots_than_gids_gets_a_caution() {
+    let cautions = |machine, slots| {
+        Node::new(machine)
+            .with_pools(json!([{"name": "light", "mode": "Shared", "slots": slots}]))
+            .report()
+            .cautions
+    };
+    assert_eq!(cautions(lab(), 63), [""; 0]);
+    assert_eq!(cautions(machine([nic("43:00.0")]), 64), [""; 0]);
+    assert!(cautions(lab(), 64)[3].starts_with("rxe3:1 has more slots than its GID table has room for"));
 }

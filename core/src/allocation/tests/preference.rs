@@ -17,7 +17,7 @@ fn vfs_count_against_the_domain_and_the_card_of_their_pf() {
     let pools = json!([{"name": "heavy", "mode": "Spread", "rails": {"deviceIDs": ["101e"]}}]);
     let mut node = Node::new(machine).with_pools(pools);
     let order = ["a", "b", "c", "d"]
-        .map(|pod| node.start(pod, HEAVY, 1).claims.into_keys().next().unwrap()[5..12].to_owned());
+        .map(|pod| node.start(pod, HEAVY, 1).allotments.into_keys().next().unwrap()[5..12].to_owned());
     assert_eq!(order, ["43:01.0", "83:01.0", "44:01.0", "83:01.1"]);
 }
 

@@ -7,8 +7,7 @@ use railkeeper_tests::{
     lab::{self, NODES, eventually},
 };
 
-use super::under;
-use crate::{Row, quantile};
+use crate::{Row, quantile, under};
 
 const REST: Duration = Duration::from_secs(60);
 
@@ -26,7 +25,7 @@ pub fn run() -> Vec<Row> {
 }
 
 fn at_rest(node: &str) -> (f64, f64) {
-    let process = lab::on(node, "dirname $(grep -laz '^agent$' /proc/[0-9]*/cmdline | head -1)");
+    let process = format!("/proc/{}", cluster::agent_pid(node));
     let nanoseconds = || {
         let threads = lab::on(node, &format!("cut -d' ' -f1 {process}/task/*/schedstat"));
         threads.lines().map(|line| line.parse::<f64>().unwrap()).sum::<f64>()

@@ -8,7 +8,7 @@ use std::{env, fs, path::PathBuf, process::Command, time::Instant};
 
 use railkeeper_tests::lab;
 
-use crate::{Row, quantile};
+use crate::{Row, quantile, under};
 
 pub fn run() -> Vec<Row> {
     let mut rows = socket::run();
@@ -21,17 +21,6 @@ pub fn run() -> Vec<Row> {
     }
     rows.extend(guest::run());
     rows
-}
-
-fn under(case: impl Into<String>, unit: &'static str, ours: f64, limit: f64) -> Row {
-    Row {
-        case: case.into(),
-        unit,
-        ours,
-        baseline: None,
-        goal: format!("under {limit}"),
-        met: Some(ours < limit),
-    }
 }
 
 fn corpus() -> Option<Vec<PathBuf>> {

@@ -25,8 +25,7 @@ use serde_json::{Value, json};
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
 
-use super::under;
-use crate::{Row, quantile};
+use crate::{Row, quantile, under};
 
 const CALLS: usize = 5000;
 

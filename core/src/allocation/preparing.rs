@@ -1,0 +1,114 @@
+//! The answers to the kubelet's DRA calls. It retries a refusal, so here a pod waits rather than fails.
+
+use std::time::Duration;
+
+use super::{
+    Access, Allocated, Allocator, Allotment, BookedUnit, Refusal, occupancy::Occupancy, offer::fault,
+};
+use crate::{ids::RailId, pool::DRA_PREFIX};
+
+/// The claims that one container uses, by name, each with one of its requests or with all.
+pub type Container = Vec<(String, Option<String>)>;
+
+impl Allocator {
+    /// Takes in every claim that has a device of this node.
+    pub fn observe_claims(&mut self, allocated: &[Allocated], now: Duration) {
+        self.ledger.bookings.observe(allocated, &self.layout, now);
+    }
+
+    /// The scheduler may have acted on an old offer, so this is where the invariant is checked.
+    pub fn prepare(&mut self, claim: &Allocated) -> Result<(), Refusal> {
+        if !self.ledger.is_informed() {
+            return Err(Refusal::Uninformed);
+        }
+        let booking = self.ledger.bookings.book(claim, &self.layout).map_err(Refusal::Withdrawn)?.clone();
+        if booking.prepared {
+            return Ok(());
+        }
+        let others = || self.ledger.in_use(Some(&claim.uid));
+        let occupancy = Occupancy::of(&self.layout, others());
+        for (key, hold) in booking.holds() {
+            let Allotment { mode, rails, .. } = &hold.allotment;
+            let rails: Vec<RailId> = rails.iter().map(|rail| rail.id).collect();
+            // A force-deleted pod's claim is given up while its containers still run.
+            let last_holder = others().find(|(other, _)| mode.is_exclusive() && *other == key);
+            if let Some((key, hold)) =
+                last_holder.or(occupancy.conflict(&key.resource, &key.id, *mode, &rails))
+            {
+                return Err(Refusal::Waits(hold.describe(key)));
+            }
+            let trouble =
+                |id: &RailId| self.layout.inventory.rail(*id).map_or(Some(format!("{id} is gone")), fault);
+            if let Some(trouble) = rails.iter().find_map(trouble) {
+                return Err(Refusal::Unhealthy(trouble));
+            }
+        }
+        self.set_prepared(&claim.uid, true);
+        Ok(())
+    }
+
+    /// The claim stays a holder for as long as it is allocated.
+    pub fn unprepare(&mut self, uid: &str) {
+        self.set_prepared(uid, false);
+    }
+
+    fn set_prepared(&mut self, uid: &str, prepared: bool) {
+        if let Some(booking) = self.ledger.bookings.claims.get_mut(uid) {
+            booking.prepared = prepared;
+        }
+    }
+
+    /// Whether the pod has units under more than one request, so that its variables depend on which of its
+    /// containers use which.
+    pub fn needs_containers(&self, claim: &Allocated) -> bool {
+        let mut requests = self.units_of_pod(claim).map(|(name, unit)| (name, &unit.request));
+        let first = requests.next();
+        requests.any(|other| Some(other) != first)
+    }
+
+    /// What each unit of a booked claim puts into a container.
+    ///
+    /// The variables of a container's units overwrite each other. So each unit's name all the units of its
+    /// pool that are in every container that it is in, which with no `containers` are those of its request.
+    pub fn access(&self, claim: &Allocated, containers: &[Container]) -> Vec<Access> {
+        let uses = |container: &Container, name: &str, unit: &BookedUnit| {
+            container.iter().any(|(used, request)| {
+                used == name && request.as_ref().is_none_or(|request| *request == unit.request)
+            })
+        };
+        let units =
+            self.ledger.bookings.claims.get(&claim.uid).into_iter().flat_map(|booking| &booking.units);
+        units
+            .map(|unit| {
+                let users: Vec<&Container> =
+                    containers.iter().filter(|container| uses(container, &claim.name, unit)).collect();
+                let is_peer = |(name, other): &(&str, &BookedUnit)| {
+                    let together =
+                        !users.is_empty() && users.iter().all(|container| uses(container, name, other));
+                    other.key.resource == unit.key.resource
+                        && (together || (*name == claim.name && other.request == unit.request))
+                };
+                let peers: Vec<&Allotment> =
+                    self.units_of_pod(claim).filter(is_peer).map(|(_, peer)| &peer.hold.allotment).collect();
+                let access = |allotments: &[&Allotment]| {
+                    Access::to(
+                        &self.layout.inventory,
+                        unit.key.resource.trim_start_matches(DRA_PREFIX),
+                        allotments,
+                    )
+                };
+                Access { environment: access(&peers).environment, ..access(&[&unit.hold.allotment]) }
+            })
+            .collect()
+    }
+
+    /// The units of this claim and of its pod's other claims, each with its claim's name.
+    fn units_of_pod(&self, claim: &Allocated) -> impl Iterator<Item = (&str, &BookedUnit)> {
+        self.ledger.bookings.claims.iter().flat_map(move |(uid, booking)| {
+            let is_the_pods = move |unit: &&BookedUnit| {
+                *uid == claim.uid || (claim.pod.is_some() && unit.hold.pod == claim.pod)
+            };
+            booking.units.iter().filter(is_the_pods).map(|unit| (booking.name.as_str(), unit))
+        })
+    }
+}

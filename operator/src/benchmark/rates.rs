@@ -1,0 +1,36 @@
+//! Noting on each RailNode what a qualification measured, so that claims can select on it.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, stream};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use railkeeper_bench::Results;
+use railkeeper_core::{
+    benchmark::{Fleet, Site},
+    rate::Gbps,
+};
+use railkeeper_crds::RailNode;
+use serde_json::json;
+
+/// A rail that was not measured keeps its last rate.
+pub async fn record(client: Client, results: &Results) {
+    let fleet = Fleet::new(&results.nodes);
+    let mut by_node: BTreeMap<String, BTreeMap<String, Gbps>> = BTreeMap::new();
+    for row in results.summary() {
+        let site = Site { node: row.node, rail: row.rail };
+        if let Some((id, rate)) = fleet.rail(&site).and_then(|rail| rail.id).zip(row.solo_gbps) {
+            by_node.entry(site.node).or_default().insert(id.to_string(), rate);
+        }
+    }
+    let api: &Api<RailNode> = &Api::all(client);
+    let write = |(node, rates): (String, _)| async move {
+        let patch = Patch::Merge(json!({"spec": {"measuredGbps": rates}}));
+        if let Err(error) = api.patch_metadata(&node, &PatchParams::default(), &patch).await {
+            tracing::warn!("cannot note the measured rates on RailNode {node}: {error}");
+        }
+    };
+    stream::iter(by_node).for_each_concurrent(crate::WRITES_AT_ONCE, write).await;
+}
