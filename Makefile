@@ -42,7 +42,7 @@ crds: tools
 	UPDATE_CRDS=1 cargo test --locked --workspace --test definitions
 
 image: tools
-	cargo build --locked --release -p railkeeper
+	cargo build --locked --release -p railkeeper --target-dir target
 	image/build
 
 push: image

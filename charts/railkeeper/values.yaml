@@ -21,6 +21,8 @@ agent:
   tolerations:
     - operator: Exists
   priorityClassName: system-node-critical
+  # Where SELinux is enforced, an ordinary container may not use the kubelet's sockets.
+  seLinuxOptions: {type: spc_t}
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}

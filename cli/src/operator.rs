@@ -18,6 +18,9 @@ pub struct Args {
     /// The port for that
     #[arg(long, default_value_t = 7443)]
     port: u16,
+    /// The label selector of the nodes that have an agent
+    #[arg(long, default_value = "")]
+    node_selector: String,
     /// Whether a node that no policy selects offers heavy and light
     #[arg(long, default_value_t = true, action = clap::ArgAction::Set)]
     default_pools: bool,
@@ -26,8 +29,11 @@ pub struct Args {
     worker_pod: String,
 }
 
-pub async fn run(Args { namespace, address, port, default_pools, worker_pod }: Args) -> Result<ExitCode> {
+pub async fn run(
+    Args { namespace, address, port, node_selector, default_pools, worker_pod }: Args,
+) -> Result<ExitCode> {
     let worker_pod = serde_json::from_str(&worker_pod).context("--worker-pod is not a pod spec")?;
-    let options = Options { namespace, address: (address, port).into(), default_pools, worker_pod };
+    let options =
+        Options { namespace, address: (address, port).into(), node_selector, default_pools, worker_pod };
     service::run(railkeeper_operator::run(cluster::connect().await?, options)).await
 }

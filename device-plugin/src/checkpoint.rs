@@ -61,10 +61,12 @@ impl Checkpoint {
     }
 
     fn save(&self, folder: &Path) -> Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let path = folder.join(FILE_NAME);
+        let partial = path.with_extension("partial");
+        let mut file = fs::File::create(&partial)?;
         file.write_all(&serde_json::to_vec(self)?)?;
-        file.as_file().sync_all()?;
-        file.persist(folder.join(FILE_NAME))?;
+        file.sync_all()?;
+        fs::rename(partial, path)?;
         Ok(())
     }
 }

@@ -50,6 +50,7 @@ where
             tracing::warn!("cannot watch {}: {error}", K::plural(&()));
         }
         digest.send_if_modified(|digest| digest.take().is_some());
-        sleep(RETRY).await;
+        // A fleet's agents all lose the API server at the same moment.
+        sleep(RETRY.mul_f32(0.5 + fastrand::f32())).await;
     }
 }

@@ -45,7 +45,7 @@ pub async fn track(
             ),
             false => None,
         };
-        let assignments = logged(checkpoint::read(&kubelet).await);
+        let assignments = logged(checkpoint::assignments(&kubelet).await);
         let evidence = Evidence { assignments, live_pods: pods.borrow_and_update().clone(), listing };
         desk.update(|allocator| allocator.observe(&evidence, asked));
         offers.mark_unchanged();

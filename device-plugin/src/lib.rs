@@ -51,9 +51,8 @@ pub async fn run(client: Client, options: Options) -> Result<()> {
     let Options { node, pod, kubelet_dir, state_dir, cdi_dir } = options;
     let kubelet = KubeletDir(kubelet_dir);
     let stored = Checkpoint::load(&state_dir);
-    let cdi = CdiFolder(cdi_dir);
     let mut ledger = stored.ledger();
-    ledger.bookings.claims.extend(cdi.recover());
+    let cdi = CdiFolder::open(cdi_dir, &mut ledger.bookings);
     let desk = Desk::new(Allocator { ledger, ..Allocator::default() });
 
     let api = Api::all(client.clone());

@@ -21,6 +21,8 @@ pub struct Options {
     pub namespace: String,
     /// Where workers reach this process.
     pub address: SocketAddr,
+    /// The label selector of the nodes that have an agent.
+    pub node_selector: String,
     /// Whether a node that no policy selects offers `heavy` and `light`.
     pub default_pools: bool,
     /// What every worker pod starts from: its image, account, priority and tolerations.
@@ -36,7 +38,7 @@ struct Fleet {
 
 /// Runs until a controller cannot go on.
 pub async fn run(client: Client, options: Options) -> Result<()> {
-    let nodes = Mirror::new(Api::all(client.clone()), Config::default());
+    let nodes = Mirror::new(Api::all(client.clone()), Config::default().labels(&options.node_selector));
     let rail_nodes = Mirror::new(Api::all(client.clone()), Config::default());
     let fleet = Fleet { nodes: nodes.filled().await, rail_nodes: rail_nodes.filled().await };
     tokio::select! {

@@ -89,15 +89,21 @@ fn a_node_without_rdma_is_quiet_and_finds_rails_when_the_driver_loads() {
 #[test]
 fn a_container_does_not_restart_onto_device_nodes_that_are_now_other_rails() {
     cluster::reset();
-    let mut holder = Pod::new("holder", HEAVY).on(NODE);
-    holder.manifest["spec"]["restartPolicy"] = "Always".into();
-    let holder = holder.start();
-    // Loaded in this order, rxe0 and rxe2 swap their uverbs numbers.
-    for change in ["driver-unload {} 0", "driver-unload {} 2", "driver-load {} 2", "driver-load {} 0"] {
-        lab::fault(&change.replace("{}", NODE));
-    }
-    cluster::wait_for_free(NODE, "heavy 1/2, light 128/128");
+    let restarting = |mut pod: Pod| {
+        pod.manifest["spec"]["restartPolicy"] = "Always".into();
+        pod.on(NODE).start()
+    };
+    let holder = restarting(Pod::new("holder", HEAVY));
+    cluster::use_dra();
+    let by_claim = restarting(Pod::claiming("by-claim", &["heavy"]));
+    // A device takes the lowest free number, so loading these in the other order swaps theirs.
+    let order =
+        lab::on(NODE, "cat /sys/class/infiniband_verbs/uverbs*/ibdev | sed -n 's/rxe\\([02]\\)/\\1/p'");
+    order.lines().for_each(|rail| lab::fault(&format!("driver-unload {NODE} {rail}")));
+    order.lines().rev().for_each(|rail| lab::fault(&format!("driver-load {NODE} {rail}")));
+    cluster::wait_for_free(NODE, "heavy 0/1, light 128/128");
     holder.exec("kill 1");
+    by_claim.exec("kill 1");
     eventually("the restart is refused", || {
         let waiting = holder.get()["status"]["containerStatuses"][0]["state"]["waiting"]["message"].take();
         waiting
@@ -106,7 +112,7 @@ fn a_container_does_not_restart_onto_device_nodes_that_are_now_other_rails() {
             .then_some(())
     });
 
-    holder.delete();
-    let holder = holder.start();
-    assert_eq!(holder.openable(), ["rxe0", "rxe1"]);
+    // A claim's CDI file follows the machine, so its container can restart.
+    lab::until_prints("kubectl get pod by-claim -o jsonpath='{..restartCount} {..ready}'", "1 true");
+    assert_eq!(by_claim.openable(), ["rxe2", "rxe3"]);
 }

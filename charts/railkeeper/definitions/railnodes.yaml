@@ -673,7 +673,7 @@ spec:
                       type: string
                     railsPerUnit:
                       default: 0
-                      description: The most rails that one unit has.
+                      description: The most ports in use that one unit has, with the VFs of a port counted once.
                       format: uint
                       minimum: 0.0
                       type: integer

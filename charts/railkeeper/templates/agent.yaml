@@ -33,6 +33,7 @@ spec:
           securityContext:
             # The kubelet's sockets belong to root.
             runAsUser: 0
+            seLinuxOptions: {{ toJson .Values.agent.seLinuxOptions }}
             {{- include "railkeeper.confined" list | nindent 12 }}
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}

@@ -22,7 +22,14 @@ spec:
       containers:
         - name: operator
           {{- include "railkeeper.image" . | nindent 10 }}
-          args: [operator, --default-pools={{ .Values.defaultPools }}]
+          {{- $terms := list }}
+          {{- range $key, $value := .Values.agent.nodeSelector }}
+          {{- $terms = append $terms (printf "%s=%v" $key $value) }}
+          {{- end }}
+          args:
+            - operator
+            - --default-pools={{ .Values.defaultPools }}
+            - {{ printf "--node-selector=%s" (join "," $terms) | quote }}
           env:
             - name: RAILKEEPER_WORKER_POD
               value: {{ include "railkeeper.workerPod" . | fromYaml | toJson | quote }}
@@ -33,8 +40,6 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
             {{- include "railkeeper.confined" list | nindent 12 }}
 ---
 apiVersion: scheduling.k8s.io/v1

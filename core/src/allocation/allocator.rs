@@ -29,7 +29,7 @@ pub enum Refusal {
     Renamed { was: String, is: String },
     #[error("the claim waits for {0}")]
     Waits(String),
-    #[error("the claim waits for its rail to recover: {0}")]
+    #[error("the pod waits for its rail to recover: {0}")]
     Unhealthy(String),
     #[error("the agent does not know the node's holders yet")]
     Uninformed,
@@ -91,14 +91,13 @@ impl Allocator {
     pub fn check_replay(&self, resource: &str, ids: &[String]) -> Result<(), Refusal> {
         let key = |id: &String| UnitKey { resource: resource.to_owned(), id: id.clone() };
         let holds = ids.iter().filter_map(|id| self.ledger.holds.get(&key(id))).filter(|hold| !hold.foreign);
-        let describe = |rail: &GrantedRail| {
-            format!("{} at {}", rail.name, rail.verbs_node.as_deref().unwrap_or("no device node"))
-        };
+        let describe = |rail: &GrantedRail| Some(format!("{} at {}", rail.name, rail.verbs_node.as_ref()?));
         for granted in holds.flat_map(|hold| &hold.allotment.rails) {
             let now = self.layout.inventory.rail(granted.id).map(GrantedRail::from);
-            if now.as_ref() != Some(granted) {
-                let is = now.as_ref().map_or("gone".to_owned(), describe);
-                return Err(Refusal::Renamed { was: describe(granted), is });
+            match (describe(granted), now.as_ref().and_then(describe)) {
+                (Some(was), Some(is)) if was != is => return Err(Refusal::Renamed { was, is }),
+                (Some(_), None) => return Err(Refusal::Unhealthy(format!("{} is missing", granted.name))),
+                _ => {}
             }
         }
         Ok(())

@@ -24,6 +24,9 @@ pub struct Allocated {
     pub devices: Vec<(String, UnitKey)>,
 }
 
+/// The claims that one container uses, by name, each with one of its requests or with all.
+pub type Container = Vec<(String, Option<String>)>;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Booking {
@@ -32,6 +35,9 @@ pub struct Booking {
     pub units: Vec<BookedUnit>,
     /// The kubelet has been given its devices, and has not given them back.
     pub prepared: bool,
+    /// Its pod's containers, if they were needed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub containers: Vec<Container>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     abandoned_since: Option<Duration>,
 }
@@ -111,7 +117,13 @@ impl Bookings {
                     Ok(BookedUnit { request: request.clone(), key: key.clone(), hold })
                 });
                 let units = units.collect::<Result<_, UnitKey>>()?;
-                Booking { name: claim.name.clone(), units, prepared: false, abandoned_since: None }
+                Booking {
+                    name: claim.name.clone(),
+                    units,
+                    prepared: false,
+                    containers: Vec::new(),
+                    abandoned_since: None,
+                }
             }
         };
         booking.abandoned_since = None;

@@ -22,11 +22,10 @@ mod tests;
 
 pub use allocator::{Allocator, Refusal};
 pub use attributes::{Attribute, Device, RailFacts, devices};
-pub use bookings::{Allocated, BookedUnit, Booking, Bookings};
+pub use bookings::{Allocated, BookedUnit, Booking, Bookings, Container};
 pub use grant::{Access, Allotment, ContainerGrant, GrantedRail};
 pub use layout::{Layout, LeftOut, MACVLANS_PER_PORT, Resource, Unit};
 pub use ledger::{Hold, Ledger, UnitKey};
 pub use offer::{Availability, Offer, OfferedResource, OfferedUnit};
-pub use preparing::Container;
 pub use report::{HolderReport, NodeReport, NotOffered, RailReport, RailState, ResourceReport, Summary};
 pub use sighting::{Assignment, Evidence, Listing, PodName, Untraced};

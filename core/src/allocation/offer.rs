@@ -7,7 +7,7 @@ use crate::{
     ids::NumaNode,
     inventory::{Health, Rail},
     machine::Fault,
-    pool::Api,
+    pool::{Api, PREFIX},
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -41,7 +41,8 @@ pub enum Availability {
 
 impl Offer {
     /// The offer has an empty entry for each resource that only holders still have: the kubelet cannot
-    /// restart a container whose resource has no plugin.
+    /// restart a container whose resource has no plugin. A borrowed name is given back at once, though, because
+    /// closing its stream later would disconnect whichever plugin had taken it over.
     pub fn new(layout: &Layout, ledger: &Ledger) -> Self {
         let occupancy = Occupancy::of(layout, ledger.all());
         let current = layout.resources.iter().map(|resource| OfferedResource {
@@ -56,7 +57,9 @@ impl Offer {
                 .collect(),
         });
         let retired: BTreeSet<&String> = (ledger.holds.iter())
-            .filter(|(key, hold)| !hold.foreign && layout.resource(&key.resource).is_none())
+            .filter(|(key, hold)| {
+                !hold.foreign && key.resource.starts_with(PREFIX) && layout.resource(&key.resource).is_none()
+            })
             .map(|(key, _)| &key.resource)
             .collect();
         let retired = retired.into_iter().map(|name| OfferedResource {

@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use super::{
-    Access, Allocated, Allocator, Allotment, BookedUnit, Refusal, occupancy::Occupancy, offer::fault,
+    Access, Allocated, Allocator, Allotment, BookedUnit, Container, Refusal, occupancy::Occupancy,
+    offer::fault,
 };
 use crate::{ids::RailId, pool::DRA_PREFIX};
-
-/// The claims that one container uses, by name, each with one of its requests or with all.
-pub type Container = Vec<(String, Option<String>)>;
 
 impl Allocator {
     /// Takes in every claim that has a device of this node.
@@ -58,56 +56,63 @@ impl Allocator {
         }
     }
 
-    /// Whether the pod has units under more than one request, so that its variables depend on which of its
-    /// containers use which.
-    pub fn needs_containers(&self, claim: &Allocated) -> bool {
-        let mut requests = self.units_of_pod(claim).map(|(name, unit)| (name, &unit.request));
+    /// Whether a claim's pod has units under more than one request, so that its variables depend on which of
+    /// its containers use which.
+    pub fn needs_containers(&self, uid: &str) -> bool {
+        let mut requests = self.units_of_pod(uid).map(|(name, unit)| (name, &unit.request));
         let first = requests.next();
         requests.any(|other| Some(other) != first)
     }
 
-    /// What each unit of a booked claim puts into a container.
+    pub fn set_containers(&mut self, uid: &str, containers: Vec<Container>) {
+        if let Some(booking) = self.ledger.bookings.claims.get_mut(uid) {
+            booking.containers = containers;
+        }
+    }
+
+    /// What each unit of a booked claim puts into a container, or `None` while one of its rails is missing.
     ///
-    /// The variables of a container's units overwrite each other. So each unit's name all the units of its
-    /// pool that are in every container that it is in, which with no `containers` are those of its request.
-    pub fn access(&self, claim: &Allocated, containers: &[Container]) -> Vec<Access> {
+    /// The variables of a container's units overwrite each other. So each unit's variables name every unit of
+    /// its pool that goes wherever it goes: those of its request, and those in all the containers that it is in.
+    pub fn access(&self, uid: &str) -> Vec<Option<Access>> {
+        let Some(booking) = self.ledger.bookings.claims.get(uid) else { return Vec::new() };
+        let inventory = &self.layout.inventory;
         let uses = |container: &Container, name: &str, unit: &BookedUnit| {
             container.iter().any(|(used, request)| {
                 used == name && request.as_ref().is_none_or(|request| *request == unit.request)
             })
         };
-        let units =
-            self.ledger.bookings.claims.get(&claim.uid).into_iter().flat_map(|booking| &booking.units);
-        units
-            .map(|unit| {
-                let users: Vec<&Container> =
-                    containers.iter().filter(|container| uses(container, &claim.name, unit)).collect();
-                let is_peer = |(name, other): &(&str, &BookedUnit)| {
-                    let together =
-                        !users.is_empty() && users.iter().all(|container| uses(container, name, other));
-                    other.key.resource == unit.key.resource
-                        && (together || (*name == claim.name && other.request == unit.request))
-                };
-                let peers: Vec<&Allotment> =
-                    self.units_of_pod(claim).filter(is_peer).map(|(_, peer)| &peer.hold.allotment).collect();
-                let access = |allotments: &[&Allotment]| {
-                    Access::to(
-                        &self.layout.inventory,
-                        unit.key.resource.trim_start_matches(DRA_PREFIX),
-                        allotments,
-                    )
-                };
-                Access { environment: access(&peers).environment, ..access(&[&unit.hold.allotment]) }
+        let access = |unit: &BookedUnit| {
+            let users: Vec<&Container> =
+                booking.containers.iter().filter(|container| uses(container, &booking.name, unit)).collect();
+            let is_peer = |(name, other): &(&str, &BookedUnit)| {
+                let same_request = *name == booking.name && other.request == unit.request;
+                let together =
+                    !users.is_empty() && users.iter().all(|container| uses(container, name, other));
+                other.key.resource == unit.key.resource && (same_request || together)
+            };
+            let peers: Vec<&Allotment> =
+                self.units_of_pod(uid).filter(is_peer).map(|(_, peer)| &peer.hold.allotment).collect();
+            let (pool, own) = (unit.key.resource.trim_start_matches(DRA_PREFIX), &unit.hold.allotment);
+            let is_there = own
+                .rails
+                .iter()
+                .all(|rail| inventory.rail(rail.id).is_some_and(|rail| rail.verbs_node.is_some()));
+            is_there.then(|| Access {
+                environment: Access::to(inventory, pool, &peers).environment,
+                ..Access::to(inventory, pool, &[own])
             })
-            .collect()
+        };
+        booking.units.iter().map(access).collect()
     }
 
     /// The units of this claim and of its pod's other claims, each with its claim's name.
-    fn units_of_pod(&self, claim: &Allocated) -> impl Iterator<Item = (&str, &BookedUnit)> {
-        self.ledger.bookings.claims.iter().flat_map(move |(uid, booking)| {
-            let is_the_pods = move |unit: &&BookedUnit| {
-                *uid == claim.uid || (claim.pod.is_some() && unit.hold.pod == claim.pod)
-            };
+    fn units_of_pod(&self, uid: &str) -> impl Iterator<Item = (&str, &BookedUnit)> {
+        let claims = &self.ledger.bookings.claims;
+        let pod = claims.get(uid).and_then(|booking| booking.units.first()?.hold.pod.as_ref());
+        claims.iter().flat_map(move |(other, booking)| {
+            let is_the_pods =
+                move |unit: &&BookedUnit| other == uid || (pod.is_some() && unit.hold.pod.as_ref() == pod);
             booking.units.iter().filter(is_the_pods).map(|unit| (booking.name.as_str(), unit))
         })
     }

@@ -125,7 +125,7 @@ pub struct ResourceReport {
     pub stranded: usize,
     /// The first NIC of each unit on offer, with VFs given once by their physical function. Up to 128.
     pub cards: Vec<PciAddress>,
-    /// The most rails that one unit has.
+    /// The most ports in use that one unit has, with the VFs of a port counted once.
     pub rails_per_unit: usize,
 }
 
@@ -290,6 +290,10 @@ fn count(allocator: &Allocator, resource: &Resource, offered: &OfferedResource) 
     };
     let first_rails = healthy.iter().filter_map(|unit| allocator.layout.rails(&unit.rails).next());
     let cards: BTreeSet<_> = first_rails.map(|rail| rail.physical_port.pci).collect();
+    let ports = |rails| -> BTreeSet<RailId> {
+        let cabled = allocator.layout.rails(rails).filter(|rail| rail.health != Health::Unused);
+        cabled.map(|rail| rail.physical_port).collect()
+    };
     ResourceReport {
         name: resource.name.clone(),
         pool: resource.pool.clone(),
@@ -300,7 +304,7 @@ fn count(allocator: &Allocator, resource: &Resource, offered: &OfferedResource) 
         free,
         stranded: unheld - free,
         cards: cards.into_iter().take(MOST_NOTES).collect(),
-        rails_per_unit: healthy.iter().map(|unit| unit.rails.len()).max().unwrap_or(0),
+        rails_per_unit: healthy.iter().map(|unit| ports(&unit.rails).len()).max().unwrap_or(0),
     }
 }
 

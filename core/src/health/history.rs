@@ -70,6 +70,8 @@ impl History {
         if in_pod_namespace && self.has_been_up {
             (self.port.fault, self.recovers_at) = (Some(Fault::InPodNamespace), None);
         } else {
+            // Its device nodes' numbers are free for another NIC to take.
+            (self.port.verbs_node, self.port.management_nodes) = (None, Vec::new());
             self.port.state = PortState::Down;
             self.fail(Fault::Missing, now);
         }

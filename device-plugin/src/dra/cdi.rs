@@ -1,15 +1,14 @@
 //! The CDI files through which the container runtime learns what a claim gives: one for each prepared claim.
+//!
+//! The runtime reads them whenever a container starts. So they follow the machine, and a container that
+//! restarts after a driver reload gets its own rails under their new names.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{self, ErrorKind},
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
-use railkeeper_core::allocation::{Access, Booking};
+use railkeeper_core::allocation::{Access, Allocator, Booking, Bookings};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use crate::desk::Desk;
 
@@ -20,99 +19,131 @@ const FILE_PREFIX: &str = "railkeeper.dev-";
 const RECORD: &str = "RAILKEEPER_BOOKING=";
 
 /// It is in memory on a node, so it is quick to write, and lasts as long as the containers do.
-#[derive(Debug, Clone)]
-pub struct CdiFolder(pub PathBuf);
+pub struct CdiFolder {
+    path: PathBuf,
+    /// The text of each file, by its claim's UID.
+    written: Mutex<BTreeMap<String, String>>,
+}
+
+/// The ID of a claim's unit, by its place in the booking.
+pub fn id(uid: &str, index: usize) -> String {
+    format!("{KIND}={uid}-{index}")
+}
 
 impl CdiFolder {
-    fn path(&self, uid: &str) -> PathBuf {
-        self.0.join(format!("{FILE_PREFIX}{}.json", uid.replace('/', "_")))
-    }
-
-    /// Gives the CDI ID of each unit.
-    pub fn write(&self, uid: &str, booking: &Booking, units: &[Access]) -> Result<Vec<String>> {
-        let record = json!({"name": uid, "containerEdits": {"env": [format!("{RECORD}{}", json!(booking))]}});
-        let device = |(index, access): (usize, &Access)| {
-            let env: Vec<String> =
-                access.environment.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            let nodes: Vec<Value> =
-                access.device_nodes.iter().map(|path| json!({"path": path, "permissions": "rw"})).collect();
-            json!({"name": format!("{uid}-{index}"), "containerEdits": {"env": env, "deviceNodes": nodes}})
-        };
-        let devices: Vec<Value> = [record].into_iter().chain(units.iter().enumerate().map(device)).collect();
-        let spec = json!({"cdiVersion": "0.5.0", "kind": KIND, "devices": devices});
-
-        let path = self.path(uid);
-        let partial = path.with_extension("partial");
-        fs::write(&partial, spec.to_string())
-            .and_then(|()| fs::rename(&partial, &path))
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        Ok((0..units.len()).map(|index| format!("{KIND}={uid}-{index}")).collect())
-    }
-
-    pub fn remove(&self, uid: &str) -> io::Result<()> {
-        match fs::remove_file(self.path(uid)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            result => result,
+    /// Takes over from an earlier agent. The claims that have a file are the ones that are prepared, whatever
+    /// the checkpoint says: after a reboot that is none. What was left half written is removed.
+    pub fn open(path: PathBuf, bookings: &mut Bookings) -> Arc<Self> {
+        let mut folder = Self { path, written: Mutex::default() };
+        bookings.claims.values_mut().for_each(|booking| booking.prepared = false);
+        let entries = fs::read_dir(&folder.path).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(FILE_PREFIX)) {
+            let text = fs::read_to_string(entry.path()).unwrap_or_default();
+            match record(&text).filter(|(uid, _)| folder.file(uid) == entry.path()) {
+                Some((uid, booking)) => {
+                    folder.written.get_mut().insert(uid.clone(), text);
+                    bookings.claims.insert(uid, booking);
+                }
+                None => drop(fs::remove_file(entry.path())),
+            }
         }
+        Arc::new(folder)
     }
 
-    fn files(&self) -> impl Iterator<Item = PathBuf> {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(FILE_PREFIX))
-            .map(|entry| entry.path())
+    fn file(&self, uid: &str) -> PathBuf {
+        self.path.join(format!("{FILE_PREFIX}{}.json", uid.replace('/', "_")))
     }
 
-    /// The claims that an earlier agent prepared, by UID. What it left half written is removed.
-    pub fn recover(&self) -> BTreeMap<String, Booking> {
-        let read = |path: &PathBuf| {
-            let spec: Value = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-            let uid = spec["devices"][0]["name"].as_str().filter(|uid| self.path(uid) == *path)?;
-            let record = spec["devices"][0]["containerEdits"]["env"][0].as_str()?.strip_prefix(RECORD)?;
-            Some((uid.to_owned(), serde_json::from_str(record).ok()?))
-        };
-        self.files()
-            .filter_map(|path| read(&path).or_else(|| fs::remove_file(&path).ok().and(None)))
-            .collect()
+    /// Makes one claim's file what the ledger says that it should be, which may be none.
+    pub async fn update(&self, desk: &Desk, uid: &str) -> Result<()> {
+        let mut written = self.written.lock().await;
+        let (wanted, file) = (spec(&desk.allocator(), uid), self.file(uid));
+        match wanted {
+            wanted if wanted.as_ref() == written.get(uid) => {}
+            Some(text) => {
+                let partial = file.with_extension("partial");
+                let replace = fs::write(&partial, &text).and_then(|()| fs::rename(&partial, &file));
+                replace.with_context(|| format!("cannot write {}", file.display()))?;
+                written.insert(uid.to_owned(), text);
+            }
+            None => {
+                if file.exists() {
+                    fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
+                }
+                written.remove(uid);
+            }
+        }
+        Ok(())
     }
 
-    /// Removes the file of each claim that the ledger has given up without the kubelet saying so.
-    pub async fn tidy(&self, desk: &Desk) -> Result<()> {
+    /// Keeps the files current as the machine changes, and as the ledger gives up abandoned claims.
+    pub(super) async fn follow(&self, desk: &Desk) -> Result<()> {
         let mut changes = desk.changes();
         loop {
-            // A claim is booked before its file is written, so list first.
-            let mut stray: Vec<PathBuf> = self.files().collect();
-            for uid in desk.allocator().ledger.bookings.claims.keys() {
-                stray.retain(|path| path.with_extension("json") != self.path(uid));
-            }
-            for path in stray {
-                let removed = fs::remove_file(&path);
-                tracing::info!(?removed, "{} is of a claim that has gone", path.display());
+            let uids: Vec<String> = self.written.lock().await.keys().cloned().collect();
+            for uid in uids {
+                if let Err(error) = self.update(desk, &uid).await {
+                    tracing::warn!("{error:#}");
+                }
             }
             changes.changed().await?;
         }
     }
 }
 
+fn spec(allocator: &Allocator, uid: &str) -> Option<String> {
+    let booking = allocator.ledger.bookings.claims.get(uid).filter(|booking| booking.prepared)?;
+    let record = json!({"name": uid, "containerEdits": {"env": [format!("{RECORD}{}", json!(booking))]}});
+    // With a unit left out, its container cannot start until the rail is back.
+    let device = |(index, access): (usize, Option<Access>)| {
+        let Access { device_nodes, environment } = access?;
+        let env: Vec<String> = environment.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let nodes: Vec<Value> =
+            device_nodes.iter().map(|path| json!({"path": path, "permissions": "rw"})).collect();
+        Some(json!({"name": format!("{uid}-{index}"), "containerEdits": {"env": env, "deviceNodes": nodes}}))
+    };
+    let units = allocator.access(uid).into_iter().enumerate().filter_map(device);
+    let devices: Vec<Value> = [record].into_iter().chain(units).collect();
+    Some(json!({"cdiVersion": "0.5.0", "kind": KIND, "devices": devices}).to_string())
+}
+
+fn record(spec: &str) -> Option<(String, Booking)> {
+    let first = serde_json::from_str::<Value>(spec).ok()?.pointer_mut("/devices/0")?.take();
+    let booking = first["containerEdits"]["env"][0].as_str()?.strip_prefix(RECORD)?;
+    Some((first["name"].as_str()?.to_owned(), serde_json::from_str(booking).ok()?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_prepared_claim_is_recovered_from_its_file_and_a_half_written_one_is_removed() {
+    #[tokio::test]
+    async fn the_files_say_which_claims_are_prepared_and_a_half_written_one_is_removed() {
         let folder = tempfile::tempdir().unwrap();
-        let cdi = CdiFolder(folder.path().to_owned());
-        let booking: Booking =
-            serde_json::from_value(json!({"name": "a", "units": [], "prepared": true})).unwrap();
-        assert_eq!(
-            cdi.write("12-34", &booking, &[Access::default()]).unwrap(),
-            ["railkeeper.dev/rail=12-34-0"]
-        );
-        fs::copy(cdi.path("12-34"), cdi.path("56-78").with_extension("partial")).unwrap();
+        let booking = |prepared| {
+            serde_json::from_value::<Booking>(json!({"name": "a", "units": [], "prepared": prepared}))
+                .unwrap()
+        };
+        let mut allocator = Allocator::default();
+        let cdi = CdiFolder::open(folder.path().to_owned(), &mut allocator.ledger.bookings);
+        allocator.ledger.bookings.claims.insert("12-34".to_owned(), booking(true));
+        let desk = Desk::new(allocator);
+        cdi.update(&desk, "12-34").await.unwrap();
+        fs::copy(cdi.file("12-34"), cdi.file("56-78").with_extension("partial")).unwrap();
         fs::write(folder.path().join("nvidia.json"), "another driver's").unwrap();
 
-        assert_eq!(cdi.recover(), [("12-34".to_owned(), booking)].into());
-        cdi.remove("12-34").and_then(|()| cdi.remove("12-34")).unwrap();
+        let mut stored = Bookings::default();
+        stored.claims.insert("56-78".to_owned(), booking(true));
+        let cdi = CdiFolder::open(folder.path().to_owned(), &mut stored);
+        assert_eq!(
+            stored.claims,
+            [("12-34".to_owned(), booking(true)), ("56-78".to_owned(), booking(false))].into()
+        );
+
+        desk.update(|allocator| allocator.unprepare("12-34"));
+        for _ in 0..2 {
+            cdi.update(&desk, "12-34").await.unwrap();
+        }
         let left: Vec<_> =
             folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
         assert_eq!(left, ["nvidia.json"]);

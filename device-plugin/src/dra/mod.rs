@@ -32,7 +32,7 @@ pub(crate) struct Dra {
     pub node: String,
     pub own_node: OwnNode,
     pub kubelet: KubeletDir,
-    pub cdi: CdiFolder,
+    pub cdi: Arc<CdiFolder>,
     pub desk: Arc<Desk>,
     pub outcome: watch::Receiver<Outcome>,
     pub unserved: Unserved,
@@ -57,7 +57,7 @@ impl Dra {
         };
         tokio::try_join!(
             server::serve(&self.kubelet, driver, self.unserved.clone()),
-            self.cdi.tidy(&self.desk),
+            self.cdi.follow(&self.desk),
             with_the_api
         )?;
         Ok(())

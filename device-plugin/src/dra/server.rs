@@ -7,7 +7,7 @@ use futures::future::join_all;
 use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaim};
 use kube::{Api, Client};
 use railkeeper_core::{
-    allocation::{Allocated, BookedUnit, Container},
+    allocation::{Allocated, UnitKey},
     pool::{DRA_PREFIX, DRIVER},
 };
 use tonic::{Request, Response, Status};
@@ -24,7 +24,7 @@ use self::{
         preparation::Device,
     },
 };
-use super::{CdiFolder, DRIVER_SOCKET, claims};
+use super::{CdiFolder, DRIVER_SOCKET, cdi, claims};
 use crate::{
     desk::Desk,
     kubelet::{KubeletDir, Socket},
@@ -74,7 +74,7 @@ impl Registration for Registrar {
 pub struct Driver {
     pub client: Client,
     pub node: String,
-    pub cdi: CdiFolder,
+    pub cdi: Arc<CdiFolder>,
     pub desk: Arc<Desk>,
 }
 
@@ -89,7 +89,7 @@ impl DraPlugin for Driver {
 
         let mut by_uid = HashMap::new();
         for (asked, claim) in asked.into_iter().zip(booked) {
-            let preparation = match async { self.hand_over(&claim?).await }.await {
+            let preparation = match async { self.hand_over(claim?).await }.await {
                 Ok(devices) => Preparation { devices, error: String::new() },
                 Err(error) => {
                     tracing::warn!("cannot prepare claim {}/{}: {error:#}", asked.namespace, asked.name);
@@ -102,20 +102,13 @@ impl DraPlugin for Driver {
     }
 
     async fn node_unprepare_resources(&self, request: Request<Claims>) -> Reply<Releases> {
-        let release = |Claim { uid, .. }| {
-            let removed =
-                self.cdi.remove(&uid).map(|()| self.desk.update(|allocator| allocator.unprepare(&uid)));
-            (
-                uid,
-                Release {
-                    error: removed
-                        .err()
-                        .map(|error| format!("cannot remove its CDI file: {error}"))
-                        .unwrap_or_default(),
-                },
-            )
-        };
-        Ok(Response::new(Releases { by_uid: request.into_inner().claims.into_iter().map(release).collect() }))
+        let mut by_uid = HashMap::new();
+        for Claim { uid, .. } in request.into_inner().claims {
+            self.desk.update(|allocator| allocator.unprepare(&uid));
+            let error = self.cdi.update(&self.desk, &uid).await.err().map(|error| format!("{error:#}"));
+            by_uid.insert(uid, Release { error: error.unwrap_or_default() });
+        }
+        Ok(Response::new(Releases { by_uid }))
     }
 }
 
@@ -130,29 +123,20 @@ impl Driver {
         )
     }
 
-    async fn hand_over(&self, claim: &Allocated) -> Result<Vec<Device>> {
-        let containers = self.containers(claim).await?;
-        let (booking, access) = {
-            let allocator = self.desk.allocator();
-            let booking =
-                allocator.ledger.bookings.claims.get(&claim.uid).context("it has just been given up")?;
-            (booking.clone(), allocator.access(claim, &containers))
+    async fn hand_over(&self, claim: Allocated) -> Result<Vec<Device>> {
+        let Allocated { uid, pod, devices, .. } = claim;
+        if let Some(pod) = pod.filter(|_| self.desk.allocator().needs_containers(&uid)) {
+            let api: Api<Pod> = Api::namespaced(self.client.clone(), &pod.namespace);
+            let pod = api.get(&pod.name).await.with_context(|| format!("cannot read pod {pod}"))?;
+            self.desk.update(|allocator| allocator.set_containers(&uid, claims::containers(&pod)));
+        }
+        self.cdi.update(&self.desk, &uid).await?;
+        let device = |(index, (request, key)): (usize, (String, UnitKey))| Device {
+            requests: vec![request],
+            pool: claims::slice_pool(&self.node, key.resource.trim_start_matches(DRA_PREFIX)),
+            name: key.id,
+            cdi_ids: vec![cdi::id(&uid, index)],
         };
-        let ids = self.cdi.write(&claim.uid, &booking, &access)?;
-        let device = |(unit, id): (BookedUnit, String)| Device {
-            requests: vec![unit.request],
-            pool: claims::slice_pool(&self.node, unit.key.resource.trim_start_matches(DRA_PREFIX)),
-            name: unit.key.id,
-            cdi_ids: vec![id],
-        };
-        Ok(booking.units.into_iter().zip(ids).map(device).collect())
-    }
-
-    async fn containers(&self, claim: &Allocated) -> Result<Vec<Container>> {
-        let Some(pod) = claim.pod.as_ref().filter(|_| self.desk.allocator().needs_containers(claim)) else {
-            return Ok(Vec::new());
-        };
-        let api: Api<Pod> = Api::namespaced(self.client.clone(), &pod.namespace);
-        Ok(claims::containers(&api.get(&pod.name).await.with_context(|| format!("cannot read pod {pod}"))?))
+        Ok(devices.into_iter().enumerate().map(device).collect())
     }
 }

@@ -22,12 +22,14 @@ struct File {
     data: Data,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Data {
     /// Null when there are none, but never absent.
     #[serde(deserialize_with = "Option::deserialize")]
     pod_device_entries: Option<Vec<Entry>>,
+    /// The device IDs that were last advertised, by resource.
+    registered_devices: Option<BTreeMap<String, Option<Vec<String>>>>,
 }
 
 #[derive(Deserialize)]
@@ -42,18 +44,26 @@ struct Entry {
     alloc_resp: Option<ByteString>,
 }
 
-pub async fn read(kubelet: &KubeletDir) -> Result<Vec<Assignment>> {
+pub async fn assignments(kubelet: &KubeletDir) -> Result<Vec<Assignment>> {
+    read(kubelet).await?.pod_device_entries.into_iter().flatten().map(assignment).collect()
+}
+
+/// What the resource's last plugin advertised, even if that was before a reboot.
+pub async fn last_advertised(kubelet: &KubeletDir, resource: &str) -> Result<Vec<String>> {
+    Ok(read(kubelet).await?.registered_devices.and_then(|mut all| all.remove(resource)?).unwrap_or_default())
+}
+
+async fn read(kubelet: &KubeletDir) -> Result<Data> {
     let path = kubelet.plugins().join(FILE_NAME);
     match tokio::fs::read(&path).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Data::default()),
         read => read.map_err(Into::into).and_then(|bytes| parse(&bytes)),
     }
     .with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn parse(bytes: &[u8]) -> Result<Vec<Assignment>> {
-    let file: File = serde_json::from_slice(bytes)?;
-    file.data.pod_device_entries.into_iter().flatten().map(assignment).collect()
+fn parse(bytes: &[u8]) -> Result<Data> {
+    Ok(serde_json::from_slice::<File>(bytes)?.data)
 }
 
 fn assignment(entry: Entry) -> Result<Assignment> {
@@ -75,7 +85,7 @@ mod tests {
     #[test]
     fn a_kubelet_that_has_given_out_nothing_has_no_assignments() {
         let file = br#"{"Data":{"PodDeviceEntries":null,"RegisteredDevices":{}},"Checksum":1}"#;
-        assert_eq!(parse(file).unwrap(), []);
+        assert!(parse(file).unwrap().pod_device_entries.is_none());
     }
 
     #[test]

@@ -10,11 +10,11 @@ use anyhow::{Context, Result, bail};
 use futures::StreamExt;
 use inotify::{Inotify, WatchMask};
 use railkeeper_core::pool::{Api, PREFIX};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    KubeletDir, Socket, dial, pod_resources,
+    KubeletDir, Socket, checkpoint, dial, pod_resources,
     server::{ABILITIES, Server},
     wire::{Introduction, device_plugin_server::DevicePluginServer, registration_client::RegistrationClient},
 };
@@ -30,6 +30,11 @@ const TAKEOVER_CHECKS: u32 = 4;
 /// Serves every resource in the desk's offer. Dropping the future removes their sockets.
 pub async fn serve(kubelet: KubeletDir, desk: Arc<Desk>, unserved: Unserved) -> Result<()> {
     remove_stale_sockets(&kubelet)?;
+    // One watch for all resources, since a node has only 128 inotify instances for everything that runs as root.
+    let inotify = Inotify::init().context("cannot watch the kubelet's folder")?;
+    inotify.watches().add(kubelet.plugins(), WatchMask::CREATE)?;
+    let mut created = inotify.into_event_stream([0; 1024])?;
+    let kubelet_starts = watch::Sender::new(());
     let mut offers = desk.offers();
     let mut tasks = JoinSet::new();
     let mut running: BTreeMap<String, tokio::task::AbortHandle> = BTreeMap::new();
@@ -54,6 +59,7 @@ pub async fn serve(kubelet: KubeletDir, desk: Arc<Desk>, unserved: Unserved) -> 
                     // A resource's name can be longer than a socket's path may be.
                     socket_name: format!("{SOCKET_PREFIX}{number}.sock"),
                     kubelet: kubelet.clone(),
+                    kubelet_starts: kubelet_starts.clone(),
                     desk: desk.clone(),
                     unserved: unserved.clone(),
                 };
@@ -63,6 +69,9 @@ pub async fn serve(kubelet: KubeletDir, desk: Arc<Desk>, unserved: Unserved) -> 
         }
         tokio::select! {
             changed = offers.changed() => changed?,
+            Some(event) = created.next() => if event?.name.is_some_and(|name| name == KUBELET_SOCKET) {
+                kubelet_starts.send_replace(());
+            },
             Some(Err(ended)) = tasks.join_next() => if ended.is_panic() { return Err(ended.into()) },
         }
     }
@@ -82,6 +91,7 @@ struct Plugin {
     resource: String,
     socket_name: String,
     kubelet: KubeletDir,
+    kubelet_starts: watch::Sender<()>,
     desk: Arc<Desk>,
     unserved: Unserved,
 }
@@ -104,10 +114,8 @@ impl Plugin {
     async fn session(&self, was_taken: &mut bool) -> Result<std::convert::Infallible> {
         self.wait_for_the_name(was_taken).await?;
         let folder = self.kubelet.plugins();
+        let mut kubelet_starts = self.kubelet_starts.subscribe();
         let (_socket, incoming) = Socket::listen(folder.join(&self.socket_name))?;
-        let inotify = Inotify::init().context("cannot watch the kubelet's folder")?;
-        inotify.watches().add(&folder, WatchMask::DELETE | WatchMask::CREATE)?;
-        let mut events = inotify.into_event_stream([0; 1024])?;
 
         let session = CancellationToken::new();
         let _closes_the_stream = session.clone().drop_guard();
@@ -130,12 +138,11 @@ impl Plugin {
         self.report(None);
         *was_taken = false;
 
-        while let Some(Some(event)) = session.run_until_cancelled(events.next()).await {
-            if event?.name.is_some_and(|name| name == KUBELET_SOCKET || name == *self.socket_name) {
-                bail!("the kubelet is restarting");
-            }
+        tokio::select! {
+            // It has deleted our socket by then.
+            _ = kubelet_starts.changed() => bail!("the kubelet has restarted"),
+            () = session.cancelled() => bail!("the kubelet ended the device stream"),
         }
-        bail!("the kubelet ended the device stream")
     }
 
     /// Registering a name that another plugin serves would silently take its pods' resource from it.
@@ -143,6 +150,12 @@ impl Plugin {
         if self.resource.starts_with(PREFIX) {
             return Ok(());
         }
+        // After a reboot, the other plugin may only be slower to start than we are.
+        let last = checkpoint::last_advertised(&self.kubelet, &self.resource).await.unwrap_or_default();
+        let is_ours = |id: &String| {
+            self.desk.allocator().layout.resource(&self.resource).is_some_and(|ours| ours.unit(id).is_some())
+        };
+        *was_taken |= !last.is_empty() && !last.iter().any(is_ours);
         let mut free_checks = 0;
         loop {
             if pod_resources::is_served(&self.kubelet, &self.resource).await? {

@@ -84,7 +84,8 @@ pub async fn gather(
         let name = seat.pod.map(|(name, _)| name);
         crew.pods.extend(name.clone().map(|name| PodName { namespace: context.namespace.clone(), name }));
         if let Some(worker) = seat.worker {
-            crew.rails.extend(worker.rails().iter().cloned());
+            crew.rails
+                .extend(worker.rails().iter().map(|rail| (rail.clone(), name.clone().unwrap_or_default())));
             workers.push(worker);
         } else {
             // That a job has one of the units is no news, so any other reason comes first.

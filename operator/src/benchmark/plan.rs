@@ -53,8 +53,8 @@ pub fn orders(node: &str, report: &NodeReport) -> Vec<Order> {
 #[derive(Debug, Clone, Default)]
 pub struct Crew {
     pub pods: BTreeSet<PodName>,
-    /// The rails that they reported, by name.
-    pub rails: BTreeSet<String>,
+    /// The name of each rail that they reported, and of the pod that has it.
+    pub rails: BTreeMap<String, String>,
     /// Why one of them is missing.
     pub trouble: Option<String>,
 }
@@ -66,7 +66,7 @@ pub fn occupied(report: &NodeReport, crew: &Crew) -> BTreeMap<DomainId, String> 
         let HolderReport { pod, mode, other_plugin, .. } = holder;
         let is_our_unit = mode.is_exclusive()
             && !other_plugin
-            && rails_of(report, holder).all(|rail| crew.rails.contains(&rail.name));
+            && rails_of(report, holder).all(|rail| crew.rails.contains_key(&rail.name));
         is_our_unit || pod.as_ref().is_some_and(|pod| crew.pods.contains(pod))
     };
     let others = report.holders.iter().filter(|holder| !is_crew(holder));
@@ -89,7 +89,7 @@ pub fn describe(name: &str, report: &NodeReport, crew: &Crew) -> (Node, Vec<Find
     let mut by_port: BTreeMap<RailId, &RailReport> = BTreeMap::new();
     for rail in report.rails.iter().filter(|rail| rail.plane.is_some() && rail.state != RailState::Unused) {
         let chosen = by_port.entry(rail.physical_port.unwrap_or(rail.id)).or_insert(rail);
-        if crew.rails.contains(&rail.name) {
+        if crew.rails.contains_key(&rail.name) {
             *chosen = rail;
         }
     }
@@ -126,7 +126,7 @@ pub fn describe(name: &str, report: &NodeReport, crew: &Crew) -> (Node, Vec<Find
             Some("it has failed".to_owned())
         } else if let Some(who) = occupied.get(&rail.domain) {
             Some(who.clone())
-        } else if crew.rails.contains(&rail.name) {
+        } else if crew.rails.contains_key(&rail.name) {
             None
         } else if rail.pool.is_none() {
             Some("no Isolated or Spread pool offers it".to_owned())
@@ -176,7 +176,10 @@ mod tests {
     }
 
     fn crew(rails: &[&str]) -> Crew {
-        Crew { rails: rails.iter().map(|rail| (*rail).to_owned()).collect(), ..Crew::default() }
+        Crew {
+            rails: rails.iter().map(|rail| ((*rail).to_owned(), "worker".to_owned())).collect(),
+            ..Crew::default()
+        }
     }
 
     fn unavailable(node: &Node) -> Vec<Option<&str>> {
@@ -190,6 +193,14 @@ mod tests {
         let (node, findings) = describe("a", &report, &crew(&["rxe0:1", "rxe1:1", "rxe2:1", "rxe3:1"]));
         let busy = Some("a starting pod is using its domain");
         assert_eq!((unavailable(&node), findings), (vec![busy, busy, None, None], vec![]));
+    }
+
+    #[test]
+    fn a_job_that_takes_a_lost_workers_unit_keeps_the_benchmark_out_of_its_domain() {
+        let held = [("nics", "0000:43:00.0@0000:41:00.0")];
+        let report = report(lab(), json!([{"name": "nics", "mode": "Spread"}]), &held);
+        assert_eq!(occupied(&report, &crew(&["rxe0:1", "rxe1:1"])).len(), 0);
+        assert_eq!(occupied(&report, &crew(&["rxe1:1"])).len(), 1);
     }
 
     #[test]

@@ -122,6 +122,11 @@ pub enum Progress {
     Ended(String),
 }
 
+pub fn keeps_its_unit(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_none()
+        && !matches!(progress(pod), Progress::Rejected(_) | Progress::Ended(_))
+}
+
 pub fn progress(pod: &Pod) -> Progress {
     let status = pod.status.clone().unwrap_or_default();
     let state = status

@@ -1,6 +1,6 @@
 //! Noting on each RailNode what a qualification measured, so that claims can select on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use kube::{
@@ -9,17 +9,23 @@ use kube::{
 };
 use railkeeper_bench::Results;
 use railkeeper_core::{
-    benchmark::{Fleet, Site},
+    benchmark::{Fleet, Severity, Site},
     rate::Gbps,
 };
 use railkeeper_crds::RailNode;
 use serde_json::json;
 
-/// A rail that was not measured keeps its last rate.
+/// A rail that was not measured, or whose test was in trouble, keeps its last rate.
 pub async fn record(client: Client, results: &Results) {
     let fleet = Fleet::new(&results.nodes);
     let mut by_node: BTreeMap<String, BTreeMap<String, Gbps>> = BTreeMap::new();
-    for row in results.summary() {
+    let doubtful = results.findings.iter().filter(|finding| finding.severity == Severity::Inconclusive);
+    let doubtful: BTreeSet<_> = doubtful
+        .flat_map(|finding| {
+            finding.node.iter().flat_map(|node| finding.rails.iter().map(move |rail| (node, rail)))
+        })
+        .collect();
+    for row in results.summary().into_iter().filter(|row| !doubtful.contains(&(&row.node, &row.rail))) {
         let site = Site { node: row.node, rail: row.rail };
         if let Some((id, rate)) = fleet.rail(&site).and_then(|rail| rail.id).zip(row.solo_gbps) {
             by_node.entry(site.node).or_default().insert(id.to_string(), rate);

@@ -28,12 +28,13 @@ use super::{
     Context,
     gather::gather,
     plan::{self, Crew},
-    rates,
+    pod, rates,
     status::Reporter,
     turns::Turn,
 };
 
 const RETRY: Duration = Duration::from_secs(2);
+const MOST_REFUSALS: u32 = 5;
 /// A node that is down never confirms that its workers have gone.
 const WORKERS_GO_WITHIN: Duration = Duration::from_secs(60);
 /// How long a benchmark that is applied together with the chart waits for the agents' first reports.
@@ -61,14 +62,19 @@ pub async fn conduct(
             Ok(benchmark) => benchmark,
             Err(mistake) => return run.reporter.complete(&nothing(Cause::Refused, mistake), None),
         };
-        let results = run.measure(benchmark, &mut turn).await;
+        let mut results = run.measure(benchmark, &mut turn).await;
         run.remove_workers().await;
         let stored = run.store(benchmark, &results).await;
+        if let Err(refusal) = &stored {
+            let message =
+                format!("the full results cannot be stored in namespace {}: {refusal}", context.namespace);
+            results.add([Finding::new(Severity::Warning, Cause::Refused, message)]);
+        }
         if benchmark.spec.tests.is_empty() {
             rates::record(context.client.clone(), &results).await;
         }
         tracing::info!(benchmark = name, verdict = %results.verdict, "{}", results.headline());
-        run.reporter.complete(&results, Some(stored));
+        run.reporter.complete(&results, stored.ok());
     };
     cancelled.run_until_cancelled(async { tokio::join!(work, writing) }).await;
     run.remove_workers().await;
@@ -135,7 +141,7 @@ impl<'a> Run<'a> {
         let mut results = self.measure_on(benchmark, &names).await;
         if !silent.is_empty() {
             let message = format!("{} went untested, because no agent has reported there", some_of(&silent));
-            results.add([Finding::new(Severity::Warning, Cause::Skipped, message)]);
+            results.add([Finding::new(Severity::Inconclusive, Cause::Skipped, message)]);
         }
         results
     }
@@ -165,16 +171,23 @@ impl<'a> Run<'a> {
         };
         let mut results = tokio::select! {
             results = railkeeper_bench::run(&benchmark.spec.tests, participants, watched, progress) => results,
-            never = self.watch_holders(&crews, held) => match never {},
+            never = self.watch_holders(crews, held) => match never {},
         };
         results.add(findings);
         results
     }
 
-    /// A light job can still arrive on a rail that a worker has.
-    async fn watch_holders(&self, crews: &BTreeMap<String, Crew>, held: watch::Sender<Held>) -> Infallible {
+    /// A light job can still arrive on a rail that a worker has, and a heavy one can preempt a worker.
+    async fn watch_holders(
+        &self,
+        mut crews: BTreeMap<String, Crew>,
+        held: watch::Sender<Held>,
+    ) -> Infallible {
         let mut rail_nodes = self.context.fleet.rail_nodes.clone();
+        let mut pods = self.context.pods.clone();
         loop {
+            let is_there = |name: &String| pods.get(name).is_some_and(|worker| pod::keeps_its_unit(&worker));
+            crews.values_mut().for_each(|crew| crew.rails.retain(|_, worker| is_there(worker)));
             let by_node = crews.iter().flat_map(|(name, crew)| {
                 let occupied =
                     self.with_report(name, |report| plan::occupied(report, crew)).unwrap_or_default();
@@ -184,7 +197,10 @@ impl<'a> Run<'a> {
             if *held.borrow() != now {
                 held.send_replace(now);
             }
-            rail_nodes.changed().await;
+            tokio::select! {
+                () = rail_nodes.changed() => {}
+                () = pods.changed() => {}
+            }
         }
     }
 
@@ -201,7 +217,8 @@ impl<'a> Run<'a> {
         let remove = || async {
             self.context.pod_api.delete_collection(&DeleteParams::default(), &self.owned()).await
         };
-        persist("remove the workers", remove).await;
+        // Workers that cannot be removed end by themselves, when their streams do.
+        let _ = persist("remove the workers", remove).await;
     }
 
     async fn wait_until_workers_are_gone(&self) {
@@ -214,7 +231,7 @@ impl<'a> Run<'a> {
         let _ = timeout(WORKERS_GO_WITHIN, gone).await;
     }
 
-    async fn store(&self, benchmark: &RailBenchmark, results: &Results) -> StoredResults {
+    async fn store(&self, benchmark: &RailBenchmark, results: &Results) -> kube::Result<StoredResults> {
         let api: Api<ConfigMap> = Api::namespaced(self.context.client.clone(), &self.context.namespace);
         let parts = stored::split(benchmark, &results.to_bytes());
         let replace = || async {
@@ -224,18 +241,31 @@ impl<'a> Run<'a> {
             }
             Ok(())
         };
-        persist("store the results", replace).await;
-        StoredResults {
-            namespace: self.context.namespace.clone(),
-            config_maps: parts.iter().map(ResourceExt::name_any).collect(),
-        }
+        persist("store the results", replace).await?;
+        let config_maps = parts.iter().map(ResourceExt::name_any).collect();
+        Ok(StoredResults { namespace: self.context.namespace.clone(), config_maps })
     }
 }
 
-/// Results must not be lost, nor rails kept, because the API server was away for a while.
-async fn persist<T, F: Future<Output = kube::Result<T>>>(what: &str, attempt: impl Fn() -> F) {
-    while let Err(error) = attempt().await {
+/// Results must not be lost, nor rails kept, because the API server was away for a while. A refusal, such as a
+/// quota's, will not pass by itself.
+async fn persist<T, F: Future<Output = kube::Result<T>>>(
+    what: &str,
+    attempt: impl Fn() -> F,
+) -> kube::Result<T> {
+    let mut refusals = 0;
+    loop {
+        let error = match attempt().await {
+            Ok(done) => return Ok(done),
+            Err(error) => error,
+        };
         tracing::warn!("cannot {what}: {error}");
+        // An API server that has just started refuses everyone for a moment.
+        refusals +=
+            u32::from(matches!(&error, kube::Error::Api(status) if status.code < 500 && status.code != 429));
+        if refusals == MOST_REFUSALS {
+            return Err(error);
+        }
         sleep(RETRY).await;
     }
 }

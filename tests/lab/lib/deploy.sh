@@ -6,7 +6,7 @@ up() {
     "$REPOSITORY/scripts/install-tools" build lab
     say "compiling railkeeper"
     # The lab's start is mostly waiting, so the compiler takes whatever time it leaves.
-    (cd "$REPOSITORY" && exec nice cargo build --release --locked -p railkeeper 9>&-) &
+    (cd "$REPOSITORY" && exec nice cargo build --release --locked -p railkeeper --target-dir target 9>&-) &
     compiling=$!
     "$REPOSITORY/image/build" --base-only
     boot

@@ -97,7 +97,7 @@ pub async fn time_prepare() -> ExitCode {
     let driver = Driver {
         client: kube::Client::try_default().await.unwrap(),
         node: NODES[0].to_owned(),
-        cdi: CdiFolder(folder.path().to_owned()),
+        cdi: CdiFolder::open(folder.path().to_owned(), &mut allocator.ledger.bookings),
         desk: Desk::new(allocator),
     };
     let path = folder.path().join("dra.sock");

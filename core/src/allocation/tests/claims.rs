@@ -25,9 +25,10 @@ fn claim(name: &str, pod: &str, devices: &[(&str, &str)]) -> Allocated {
     }
 }
 
-fn variables(node: &Node, claim: &Allocated, containers: &[Container]) -> Vec<String> {
-    let access = node.allocator.access(claim, containers);
-    access.iter().map(|access| access.environment["RAILKEEPER_HEAVY_DEVICES"].clone()).collect()
+fn variables(node: &mut Node, claim: &Allocated, containers: &[Container]) -> Vec<String> {
+    node.allocator.set_containers(&claim.uid, containers.to_vec());
+    let access = node.allocator.access(&claim.uid).into_iter();
+    access.map(|access| access.unwrap().environment["RAILKEEPER_HEAVY_DEVICES"].clone()).collect()
 }
 
 #[test]
@@ -100,7 +101,7 @@ fn a_claim_holds_its_rails_from_allocation_to_deallocation() {
     for _ in 0..2 {
         assert_eq!(node.allocator.prepare(&allocated[0]), Ok(()));
     }
-    let environment = &node.allocator.access(&allocated[0], &[])[0].environment;
+    let environment = node.allocator.access("a").remove(0).unwrap().environment;
     assert_eq!(
         json!(environment),
         json!({"RAILKEEPER_HEAVY_DEVICES": "rxe0:1,rxe1:1", "RAILKEEPER_HEAVY_CPUS": "0-7"})
@@ -139,12 +140,12 @@ fn a_containers_variables_name_the_rails_of_all_its_claims_and_no_others() {
     let mut node = dra_node();
     let claims = [claim("a", "pod", &[("r", FIRST)]), claim("b", "pod", &[("r", SECOND)])];
     claims.iter().for_each(|claim| node.allocator.prepare(claim).unwrap());
-    assert!(node.allocator.needs_containers(&claims[0]));
+    assert!(node.allocator.needs_containers("a"));
     let uses = |names: &[&str]| names.iter().map(|name| ((*name).to_owned(), None)).collect::<Container>();
     for claim in &claims {
-        assert_eq!(variables(&node, claim, &[uses(&["a", "b"])]), ["rxe0:1,rxe1:1,rxe2:1,rxe3:1"]);
+        assert_eq!(variables(&mut node, claim, &[uses(&["a", "b"])]), ["rxe0:1,rxe1:1,rxe2:1,rxe3:1"]);
     }
-    assert_eq!(variables(&node, &claims[1], &[uses(&["a"]), uses(&["b"])]), ["rxe2:1,rxe3:1"]);
+    assert_eq!(variables(&mut node, &claims[1], &[uses(&["a"]), uses(&["b"])]), ["rxe2:1,rxe3:1"]);
 }
 
 #[test]
@@ -152,6 +153,23 @@ fn the_units_of_one_request_go_together_without_asking_about_containers() {
     let mut node = dra_node();
     let all = claim("all", "pod", &[("r", FIRST), ("r", SECOND)]);
     node.allocator.prepare(&all).unwrap();
-    assert!(!node.allocator.needs_containers(&all));
-    assert_eq!(variables(&node, &all, &[]), ["rxe0:1,rxe1:1,rxe2:1,rxe3:1"; 2]);
+    assert!(!node.allocator.needs_containers("all"));
+    assert_eq!(variables(&mut node, &all, &[]), ["rxe0:1,rxe1:1,rxe2:1,rxe3:1"; 2]);
+}
+
+#[test]
+fn neither_api_hands_out_the_old_device_node_of_a_rail_that_is_missing() {
+    let mut node = Node::new(lab());
+    let ids: Vec<String> = node.start("by-limit", HEAVY, 1).allotments.into_keys().collect();
+    let mut node = node.with_pools(json!([{"name": "heavy", "api": "DRA"}]));
+    node.allocator.prepare(&claim("a", "by-claim", &[("r", SECOND)])).unwrap();
+
+    node.machine =
+        lab_after(|machine| machine.ports.retain(|port| port.device == "rxe1" || port.device == "rxe3"));
+    let node = node.with_pools(json!([]));
+    assert_eq!(
+        node.allocator.check_replay(HEAVY, &ids),
+        Err(Refusal::Unhealthy("rxe0:1 is missing".to_owned()))
+    );
+    assert_eq!(node.allocator.access("a"), [None]);
 }

@@ -137,8 +137,11 @@ fn run(machine: Machine, steps: Vec<Step>) {
                 let claim = claim.get(&claims);
                 if running.iter().all(|pod| pod.uid != claim.uid) && node.allocator.prepare(claim).is_ok() {
                     let mode = node.allocator.ledger.bookings.claims[&claim.uid].units[0].hold.allotment.mode;
-                    let nodes =
-                        node.allocator.access(claim, &[]).into_iter().flat_map(|access| access.device_nodes);
+                    let nodes = node
+                        .allocator
+                        .access(&claim.uid)
+                        .into_iter()
+                        .flat_map(|access| access.unwrap().device_nodes);
                     let new = Running { uid: claim.uid.clone(), mode, nodes: nodes.collect() };
                     check_against(&node, &new, &running);
                     running.push(new);

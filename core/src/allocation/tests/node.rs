@@ -7,8 +7,9 @@ use serde_json::{Value, from_value};
 use crate::{
     allocation::*,
     contention::{Contention, Expect},
+    health::Memory,
     inventory::Inventory,
-    machine::Machine,
+    machine::{Machine, builder::lab},
     pool::Pool,
 };
 
@@ -142,4 +143,12 @@ pub fn rails(grant: &ContainerGrant) -> &str {
         .find(|(name, _)| name.starts_with("RAILKEEPER") && name.ends_with("DEVICES"))
         .unwrap()
         .1
+}
+
+/// The lab's machine, after a change that the agent has watched happen.
+pub fn lab_after(change: impl FnOnce(&mut Machine)) -> Machine {
+    let (mut memory, mut changed) = (Memory::default(), lab());
+    memory.observe(lab(), Duration::ZERO);
+    change(&mut changed);
+    memory.observe(changed, Duration::from_secs(1))
 }

@@ -1,22 +1,11 @@
-use std::time::Duration;
-
 use serde_json::json;
 
 use super::node::*;
 use crate::{
     allocation::*,
-    health::Memory,
     ids::NumaNode,
     machine::{Machine, PortState, builder::*},
 };
-
-/// The lab's machine, after a change that the agent has watched happen.
-fn lab_after(change: impl FnOnce(&mut Machine)) -> Machine {
-    let (mut memory, mut changed) = (Memory::default(), lab());
-    memory.observe(lab(), Duration::ZERO);
-    change(&mut changed);
-    memory.observe(changed, Duration::from_secs(1))
-}
 
 #[test]
 fn a_heavy_unit_is_a_domain_and_names_its_nic_switch_and_numa_node() {
