@@ -77,3 +77,12 @@ fn a_node_that_no_policy_selects_offers_the_default_pools() {
     cluster::apply([resource("RailPolicy", "lab", lab_policy)]);
     outcome.unwrap();
 }
+
+#[test]
+fn a_hand_edit_of_a_railnodes_policy_is_undone() {
+    cluster::reset();
+    lab::run(
+        r#"kubectl patch railnode node-1 --type merge -p '{"spec": {"planes": [{"plane": 9, "rails": ["rxe0"]}]}}'"#,
+    );
+    lab::until_prints("kubectl get railnode node-1 -o jsonpath={.spec.planes[*].plane}", "");
+}

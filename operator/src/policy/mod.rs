@@ -12,11 +12,12 @@ use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{Patch, PatchParams, PostParams},
     core::DeserializeGuard,
     runtime::watcher::Config,
 };
-use railkeeper_crds::{RailNode, RailPolicy, mirror::Mirror};
+use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, mirror::Mirror};
+use serde_json::json;
 use tokio::time::sleep;
 
 use self::plan::{Seen, Write};
@@ -54,11 +55,16 @@ async fn apply(
     write: Write,
 ) -> bool {
     let (what, result) = match write {
-        Write::Spec(node) => {
-            let name = node.name_any();
-            tracing::info!(node = name, policy = node.spec.policy, "writing the RailNode's spec");
-            let params = PatchParams::apply("railkeeper-operator").force();
-            (format!("RailNode {name}"), nodes.patch(&name, &params, &Patch::Apply(node)).await.map(drop))
+        Write::Create(node) => {
+            let api: Api<RailNode> = Api::all(nodes.clone().into_client());
+            (
+                format!("RailNode {}", node.name_any()),
+                api.create(&PostParams::default(), &node).await.map(drop),
+            )
+        }
+        Write::Update(node) => {
+            tracing::info!(node = node.name_any(), policy = node.spec.policy, "applying the policy");
+            (format!("RailNode {}", node.name_any()), update(nodes, &node).await)
         }
         Write::Status(policy, status) => (
             format!("the status of RailPolicy {}", policy.name_any()),
@@ -66,4 +72,21 @@ async fn apply(
         ),
     };
     result.inspect_err(|error| tracing::warn!("cannot write {what}: {error}")).is_ok()
+}
+
+/// Replaces each field whole. Server-side apply would keep what anyone else had once written inside one.
+async fn update(api: &Api<DeserializeGuard<RailNode>>, node: &RailNode) -> kube::Result<()> {
+    let RailNodeSpec { policy, contention, expect, planes, pools, quarantines: _, measured_gbps: _ } =
+        &node.spec;
+    let fields = [
+        ("/metadata/ownerReferences", json!(node.owner_references())),
+        ("/spec/policy", json!(policy)),
+        ("/spec/contention", json!(contention)),
+        ("/spec/expect", json!(expect)),
+        ("/spec/planes", json!(planes)),
+        ("/spec/pools", json!(pools)),
+    ];
+    let patch = fields.map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
+    let patch = Patch::<()>::Json(serde_json::from_value(json!(patch)).map_err(kube::Error::SerdeError)?);
+    api.patch(&node.name_any(), &PatchParams::default(), &patch).await.map(drop)
 }

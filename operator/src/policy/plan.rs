@@ -18,7 +18,9 @@ pub struct Seen {
 }
 
 pub enum Write {
-    Spec(Box<RailNode>),
+    Create(Box<RailNode>),
+    /// Sets the owner and the policy's fields, and leaves the rest of the spec.
+    Update(Box<RailNode>),
     Status(Arc<DeserializeGuard<RailPolicy>>, RailPolicyStatus),
 }
 
@@ -40,13 +42,13 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
         (Reverse(policy.spec.priority), policy.creation_timestamp(), policy.name_any())
     });
     let fallback = RailNodeSpec::without_policy(default_pools);
-    let rail_nodes: BTreeMap<String, &RailNode> =
-        seen.rail_nodes.iter().filter_map(|guard| Some((guard.name_any(), guard.0.as_ref().ok()?))).collect();
+    let rail_nodes: BTreeMap<String, Option<&RailNode>> =
+        seen.rail_nodes.iter().map(|guard| (guard.name_any(), guard.0.as_ref().ok())).collect();
 
     let mut writes = Vec::new();
     for node in &seen.nodes {
         let name = node.name_any();
-        let current = rail_nodes.get(&name).copied();
+        let current = rail_nodes.get(&name).copied().flatten();
         // A mistake in a policy must not change what its nodes offer.
         if current
             .and_then(|current| current.spec.policy.as_ref())
@@ -75,7 +77,8 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
         {
             let mut rail_node = RailNode::new(&name, wanted.clone());
             rail_node.metadata.owner_references = Some(owners);
-            writes.push(Write::Spec(rail_node.into()));
+            let write = if rail_nodes.contains_key(&name) { Write::Update } else { Write::Create };
+            writes.push(write(rail_node.into()));
         }
     }
 
@@ -120,7 +123,7 @@ mod tests {
         for _ in 0..2 {
             for write in advance(seen, true, Timestamp::UNIX_EPOCH) {
                 match write {
-                    Write::Spec(node) => {
+                    Write::Create(node) | Write::Update(node) => {
                         seen.rail_nodes.retain(|other| other.name_any() != node.name_any());
                         seen.rail_nodes.push(Arc::new(DeserializeGuard(Ok(*node))));
                     }
