@@ -401,6 +401,7 @@ spec:
                       - SharedUplink
                       - HiddenContention
                       - SizeDip
+                      - AboveExpected
                       - Placement
                       - ThreadCount
                       - Skipped

@@ -99,6 +99,7 @@ pub enum Cause {
     SharedUplink,
     HiddenContention,
     SizeDip,
+    AboveExpected,
     // The answers to experiments.
     Placement,
     ThreadCount,

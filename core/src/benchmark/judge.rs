@@ -14,6 +14,8 @@ const PASS: f64 = 0.9;
 const PASS_BOTH_WAYS: f64 = 0.8;
 /// Smaller messages are limited by the NIC's message rate, which no link speed predicts.
 const SMALLEST_JUDGED: Size = Size(64 << 10);
+/// A rail that reaches this many times its expected rate proves that figure wrong.
+const DISPROOF: f64 = 1.15;
 /// With no expected rate to go by, rails contend if together they fall below this share of their solo rates.
 const CONTENDED: f64 = 0.75;
 
@@ -85,6 +87,7 @@ impl Judge<'_> {
             return findings;
         }
 
+        findings.extend(flows.iter().filter_map(|flow| self.beyond_expected(flow)));
         let mut domains = BTreeMap::<_, Vec<&Flow>>::new();
         for flow in flows {
             domains.entry(self.fleet.domain(&flow.pair.from)).or_default().push(flow);
@@ -113,7 +116,7 @@ impl Judge<'_> {
         }
         let limit = |end: usize| {
             let site = pair.ends()[end];
-            let rail = self.fleet.rail(site)?;
+            let rail = self.fleet.rail(site).filter(|_| !self.is_disproved(site))?;
             let domain = self.fleet.domain(site);
             let sharers =
                 step.pairs.iter().filter(|other| self.fleet.domain(other.ends()[end]) == domain).count();
@@ -122,6 +125,27 @@ impl Judge<'_> {
             rail.expected.into_iter().chain(uplink).reduce(Gbps::min)
         };
         limit(0).into_iter().chain(limit(1)).reduce(Gbps::min)
+    }
+
+    /// The expected rate of one end of a flow, if the flow was well above it.
+    fn beaten(&self, flow: &Flow, site: &Site) -> Option<Gbps> {
+        self.fleet.rail(site)?.expected.filter(|expected| flow.gbps.0 > expected.0 * DISPROOF)
+    }
+
+    fn is_disproved(&self, site: &Site) -> bool {
+        let mut flows = self.earlier.iter().flat_map(|measurement| &measurement.flows);
+        flows.any(|flow| flow.pair.ends().contains(&site) && self.beaten(flow, site).is_some())
+    }
+
+    fn beyond_expected(&self, flow: &Flow) -> Option<Finding> {
+        let site = &flow.pair.from;
+        let message = format!(
+            "{site} reached {}, so its expected rate of {} is wrong, and it is not judged by that. A switch may \
+             misreport its link: give the true rates in the RailPolicy's expect",
+            flow.gbps,
+            self.beaten(flow, site)?
+        );
+        Some(Finding::new(Severity::Warning, Cause::AboveExpected, message).at([site]))
     }
 
     fn pass_mark(&self) -> f64 {

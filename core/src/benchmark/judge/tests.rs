@@ -59,6 +59,26 @@ fn a_starved_poller_is_inconclusive_unless_the_rail_is_slower_than_that_explains
 }
 
 #[test]
+fn a_rail_that_beats_its_expected_rate_is_not_judged_by_it() {
+    let mut nodes = [node("a", 1), node("b", 1)];
+    let misreported = Some(crate::rate::Gbps(58.0));
+    nodes
+        .iter_mut()
+        .for_each(|node| (node.rails[0].expected, node.rails[0].uplink) = (misreported, misreported));
+    let (test, measurements) = (Test::default(), measure(&Test::default(), &nodes, healthy));
+    assert_eq!(
+        complaints(&nodes, &measurements),
+        ["a0", "b0"].map(|rail| (Warning, AboveExpected, rail.into()))
+    );
+
+    let mut slower = measurements[0].clone();
+    slower.flows[0].gbps.0 = 40.0;
+    let doubts = |earlier| judge::Judge { test: &test, fleet: &Fleet::new(&nodes), earlier }.doubts(&slower);
+    let first = [&measurements[0]];
+    assert_eq!((doubts(&[]), doubts(&first)), (true, false));
+}
+
+#[test]
 fn domains_that_slow_each_other_share_something_hidden() {
     let model = |step: &Step, _: &Pair| if step.grouping == Grouping::Solo { 394.0 } else { 197.0 };
     let mut nodes = two_nodes();
