@@ -1,19 +1,21 @@
 //! Runs a benchmark: follows the schedule, keeps out of domains that are in use, and retests doubts.
 
 mod crew;
+mod ends;
 mod step;
 
 use std::{
     collections::BTreeMap,
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    time::Duration,
 };
 
 use futures::future::join_all;
 use railkeeper_core::{
     benchmark::{
-        Cause, Direction, Fault, Finding, Fleet, Grouping, Measurement, Node, Pair, Severity, Site, Step,
-        Test, Traffic, Trouble, Verdict,
-        judge::Judge,
+        Cause, Direction, Fault, Finding, Fleet, Grouping, Length, Measurement, Node, Pair, Severity, Site,
+        Step, Test, Traffic, Trouble, Verdict,
+        judge::{self, Judge},
         schedule::{self, Meeting},
     },
     ids::DomainId,
@@ -25,6 +27,8 @@ use crate::{Results, Worker};
 
 /// A first look, and two more.
 const MOST_ATTEMPTS: u32 = 3;
+/// For a rate that will not hold still. This attempt is the last.
+const LONG_LOOK: Duration = Duration::from_secs(8);
 
 /// A node, and the workers that are on it. A rail that none of them has is reported as skipped.
 #[derive(Debug)]
@@ -179,29 +183,38 @@ impl Run<'_> {
         pair.ends().into_iter().find_map(held)
     }
 
-    /// Measures a step until the judge has no doubt about it, or the attempts run out.
+    /// Measures a step until the judge has no doubt about it, or the attempts run out. A length that the
+    /// user chose is run once.
     async fn settle(&self, step: &Step, crew: &mut Crew<'_>, taken: &[Measurement]) -> Measurement {
         let test = &self.tests[step.test];
         let earlier: Vec<&Measurement> = taken.iter().collect();
         let judge = Judge { test, fleet: self.fleet, earlier: &earlier };
         let mut best = Measurement { step: step.clone(), attempts: 0, flows: Vec::new(), trouble: None };
-        while best.attempts < MOST_ATTEMPTS {
+        let mut traffic =
+            Traffic { in_company: step.pairs.len() > 1 || step.threads > 1, ..test.traffic(step.size) };
+        loop {
             best.attempts += 1;
-            let traffic = Traffic { retest: best.attempts > 1, ..test.traffic(step.size) };
-            let flows = match step::conduct(self, step, &traffic, crew).await {
-                Ok(flows) => flows,
+            let latest = match step::conduct(self, step, &traffic, crew).await {
+                Ok(flows) => Measurement { flows, ..best.clone() },
                 Err(trouble) => return Measurement { flows: Vec::new(), trouble: Some(trouble), ..best },
             };
-            let latest = Measurement { flows, ..best.clone() };
-            if !judge.doubts(&latest) {
+            if traffic.length != Length::UntilPrecise {
+                return latest;
+            }
+            traffic.retest = true;
+            if judge::wavers(&best, &latest) {
+                traffic.length = Length::Time(LONG_LOOK);
+            } else if !judge.doubts(&latest) {
                 return latest;
             }
             tracing::info!(%step, total = %latest.total(), attempt = latest.attempts, "in doubt");
             if latest.total() >= best.total() {
                 best = latest;
             }
+            if best.attempts >= MOST_ATTEMPTS && traffic.length == Length::UntilPrecise {
+                return best;
+            }
         }
-        best
     }
 
     fn report(&self, step: &Step, rates: &[f64]) {

@@ -76,7 +76,7 @@ pub struct Args {
     /// The address to listen on [default: all]
     #[arg(long, help_heading = "The listener")]
     bind: Option<IpAddr>,
-    /// Refuse a client that needs more registered memory than this
+    /// Refuse a client that needs more memory than this, for buffers and queues
     #[arg(long, default_value = "1G", value_parser = flags::size, help_heading = "The listener")]
     max_memory: Size,
     /// Refuse a client that needs more queue pairs than this
@@ -209,7 +209,7 @@ fn open(args: &Args) -> Result<(Station, Node)> {
     station.check()?;
     station.gid_index = args.gid_index;
 
-    let machine = railkeeper_host::scan(Path::new("/")).context("cannot read this machine's topology")?;
+    let machine = railkeeper_host::devices(Path::new("/")).context("cannot read this machine's topology")?;
     let inventory = Inventory::of(&machine, &Contention::default(), &Expect::default());
     let describe = |(plane, name): (u32, String)| {
         let known = inventory.rails.iter().find(|rail| rail.name() == name);

@@ -20,7 +20,7 @@ pub use self::watch::{Hint, watch};
 pub use self::{
     error::Error,
     file::{apply_nccl_topology, parse, read_text},
-    sysfs::refresh,
+    sysfs::{devices, refresh},
 };
 
 /// Reads the machine whose `sys/` is under `root`: `/` for this one, or a captured tree.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use railkeeper_core::benchmark::{
-    Fault, Length, Outcome, Traffic, Wait,
+    Fault, Outcome, Traffic, Wait,
     pace::{self, Pacer, Permit, Phase},
 };
 
@@ -19,7 +19,7 @@ use crate::{
 pub type Announce<'a> = &'a mut dyn FnMut(Phase, u64);
 
 pub fn messages_to_send(traffic: &Traffic) -> u64 {
-    if let Length::Messages(count) = traffic.length { count.into() } else { u64::MAX }
+    traffic.exact_count().unwrap_or(u64::MAX)
 }
 
 /// Runs an initiator until it has drained, or is told to end. Nothing in the loop allocates.

@@ -8,9 +8,7 @@ use std::{
 };
 
 use railkeeper_core::benchmark::{
-    Address, Cause, Fault, Flow, Length, Outcome, Placement, Site, Size, Step, Traffic, Trouble,
-    cores::{self, Thread},
-    pace::Phase,
+    Address, Cause, Fault, Flow, Length, Outcome, Site, Size, Step, Traffic, Trouble, pace::Phase,
 };
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -18,6 +16,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::{
     Run,
     crew::{Crew, Member},
+    ends::{self, End, at, is_initiator},
 };
 use crate::wire::{self, order::Kind as Order, report::Kind as Report};
 
@@ -35,7 +34,7 @@ pub async fn conduct(
     traffic: &Traffic,
     crew: &mut Crew<'_>,
 ) -> Result<Vec<Flow>, Trouble> {
-    let ends = ends(run, step, traffic, crew)?;
+    let ends = ends::place(run, step, traffic, crew)?;
     let mut attempt = Attempt { run, step, traffic, crew, rates: vec![0.0; ends.len()], ends };
     let mut watches = WATCH_MILLIS.into_iter().peekable();
     loop {
@@ -47,69 +46,6 @@ pub async fn conduct(
             return Err(trouble);
         }
     }
-}
-
-/// One thread of a step. Each initiator is at an even position, and its target follows it.
-struct End<'a> {
-    site: &'a Site,
-    member: Member,
-    cpu: u32,
-}
-
-fn is_initiator(end: usize) -> bool {
-    end.is_multiple_of(2)
-}
-
-fn at(site: &Site, fault: Fault) -> Trouble {
-    Trouble { site: site.clone(), fault }
-}
-
-/// Finds a worker and a CPU for every thread.
-fn ends<'a>(run: &Run, step: &'a Step, traffic: &Traffic, crew: &Crew) -> Result<Vec<End<'a>>, Trouble> {
-    let mut ends = Vec::new();
-    for pair in &step.pairs {
-        for site in (0..step.threads).flat_map(|_| pair.ends()) {
-            let member = crew
-                .owner(site)
-                .ok_or_else(|| at(site, Fault::new(Cause::WorkerLost, "it has no worker")))?;
-            if let Some(fault) = crew.lost(member) {
-                return Err(at(site, fault.clone()));
-            }
-            ends.push(End { site, member, cpu: 0 });
-        }
-    }
-    for node in ends.iter().map(|end| &end.site.node).collect::<BTreeSet<_>>() {
-        let here: Vec<usize> = (0..ends.len()).filter(|end| ends[*end].site.node == *node).collect();
-        let homes = homes(run, node, crew);
-        let thread = |end: &usize| Thread {
-            cpus: crew.cpus(ends[*end].member),
-            numa: run.fleet.rail(ends[*end].site).and_then(|rail| rail.numa),
-            polls: is_initiator(*end) || traffic.target_polls(),
-            home: homes.get(ends[*end].site).copied(),
-        };
-        // An experiment changes one thing: the node that initiates.
-        let placement = if *node == step.pairs[0].from.node { step.placement } else { Placement::Local };
-        let cpus = cores::assign(&here.iter().map(thread).collect::<Vec<_>>(), placement);
-        for (end, cpu) in here.iter().zip(cpus.map_err(|fault| at(ends[here[0]].site, fault))?) {
-            ends[*end].cpu = cpu;
-        }
-    }
-    Ok(ends)
-}
-
-/// The CPU of each of a node's rails, if all were to run at once.
-fn homes(run: &Run, node: &str, crew: &Crew) -> BTreeMap<Site, u32> {
-    let rails = run
-        .fleet
-        .node(node)
-        .into_iter()
-        .flat_map(|node| node.available().map(|rail| (node.site(rail), rail.numa)));
-    let thread = |(site, numa)| {
-        let cpus = crew.cpus(crew.owner(&site)?);
-        Some((site, Thread { cpus, numa, polls: true, home: None }))
-    };
-    let (sites, threads): (Vec<Site>, Vec<Thread>) = rails.filter_map(thread).unzip();
-    sites.into_iter().zip(cores::assign(&threads, Placement::Local).unwrap_or_default()).collect()
 }
 
 struct Attempt<'a, 'crew> {
@@ -133,9 +69,8 @@ impl Attempt<'_, '_> {
         };
         self.ask(self.members(|_| true).into_iter().map(connect).collect()).await?;
 
-        // A lone flow has nobody to wait for, and a count of messages has no window to share.
-        let unaccompanied = self.ends.len() == 2 || matches!(self.traffic.length, Length::Messages(_));
-        let phases = if unaccompanied { &[Phase::Drained] } else { &Phase::ALL[1..] };
+        // A lone flow has nobody to wait for.
+        let phases = if self.traffic.in_company { &Phase::ALL[1..] } else { &[Phase::Drained] };
         let mut in_flight = None;
         for phase in phases {
             let proceed = Order::Proceed(wire::Proceed { until: wire::encode(phase), in_flight });

@@ -163,9 +163,10 @@ async fn a_healthy_fleet_passes_with_each_poller_on_its_own_core() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rail_fails_only_if_it_is_slow_three_times() {
-    for (slow_steps, verdict) in [(2, Verdict::Passed), (3, Verdict::Failed)] {
+    // The fourth attempt is a long look, because the third contradicts the first two.
+    for (slow_steps, verdict, attempts) in [(2, Verdict::Passed, 4), (3, Verdict::Failed, 3)] {
         let (results, _) = qualify(Part::Slow(slow_steps)).await;
-        assert_eq!((results.verdict, results.measurements[0].attempts), (verdict, 3));
+        assert_eq!((results.verdict, results.measurements[0].attempts), (verdict, attempts));
     }
 }
 

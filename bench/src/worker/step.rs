@@ -239,7 +239,7 @@ fn admit(station: &Station, traffic: &Traffic, ends: u64) -> Result<(), Fault> {
     if let Err(invalid) = traffic.check() {
         return refuse(invalid.to_string());
     }
-    let (memory, queue_pairs) = (Size(traffic.memory().0 * ends), u64::from(traffic.queue_pairs) * ends);
+    let (memory, queue_pairs) = (Size(traffic.footprint().0 * ends), u64::from(traffic.queue_pairs) * ends);
     match station.limits {
         Some(limits) if queue_pairs > limits.queue_pairs => refuse(format!(
             "the test needs {queue_pairs} queue pairs, and the listener allows {}. Raise its --max-queue-pairs",

@@ -85,7 +85,7 @@ fn steps(test: &Test, mut measurements: Vec<&Measurement>, unit: Unit) -> String
     let mut rows: Vec<Vec<(&str, String)>> = Vec::new();
     for measurement @ Measurement { step, flows, .. } in measurements.iter().copied() {
         rows.extend(flows.iter().map(|flow| cells(test, step, flow, unit)));
-        let steady = flows.iter().all(|flow| flow.series.swing().is_none());
+        let steady = flows.iter().all(|flow| flow.swing.is_none());
         if let (Some(last), true) =
             (rows.last(), flows.len() > 1 && steady && test.measure != Measure::Latency)
         {
@@ -139,7 +139,7 @@ fn cells(test: &Test, step: &Step, flow: &Flow, unit: Unit) -> Vec<(&'static str
             cells.push((heading, or_dash(times.map(|times| format!("{:.2}", times[index])))));
         }
         cells.push(("SAMPLES", or_dash(flow.latency.as_ref().map(|latency| latency.samples))));
-    } else if let Some(swing) = flow.series.swing() {
+    } else if let Some(swing) = &flow.swing {
         let [low, high] = [swing.low, swing.high].map(|rate| unit.show(step.size.at(rate)));
         let messages = format!("{:.0} to {:.0}", swing.low, swing.high);
         cells.extend([("RATE", format!("{low} to {high}")), ("±", "unstable".into()), ("MSG/S", messages)]);

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Cause, Direction, Finding, Fleet, Flow, Grouping, Length, Measure, Measurement, Pair, Placement,
-    Severity, Site, Size, Step, Test, Trouble, Verdict, experiments,
+    Cause, Direction, Finding, Fleet, Flow, Grouping, Measure, Measurement, Pair, Placement, Severity, Site,
+    Size, Step, Test, Trouble, Verdict, experiments,
 };
 use crate::rate::Gbps;
 
@@ -18,6 +18,7 @@ const SMALLEST_JUDGED: Size = Size(64 << 10);
 const DISPROOF: f64 = 1.15;
 /// With no expected rate to go by, rails contend if together they fall below this share of their solo rates.
 const CONTENDED: f64 = 0.75;
+const NO_PARTNER: &str = "no rail was free to be the far end";
 
 /// Everything that there is to say about a run, worst first. `measurements` are in the order taken.
 pub fn findings(tests: &[Test], fleet: &Fleet, measurements: &[Measurement]) -> Vec<Finding> {
@@ -36,7 +37,15 @@ pub fn findings(tests: &[Test], fleet: &Fleet, measurements: &[Measurement]) -> 
     findings.extend(untested(fleet, measurements));
     let nothing = measurements.iter().all(|measurement| measurement.flows.is_empty());
     if nothing && Verdict::of(&findings) == Verdict::Passed {
-        findings.push(Finding::new(Severity::Inconclusive, Cause::NothingMeasured, "no rail was measured"));
+        // A rail that has no partner is the effect. One that could not be had is the cause.
+        let skipped = findings.iter().filter(|finding| finding.cause == Cause::Skipped);
+        let why = skipped.min_by_key(|finding| finding.message.ends_with(NO_PARTNER));
+        let why = why.map_or(String::new(), |finding| format!(": {}", finding.message));
+        findings.push(Finding::new(
+            Severity::Inconclusive,
+            Cause::NothingMeasured,
+            format!("no rail was measured{why}"),
+        ));
     }
 
     // A sweep meets the same fault at every size, and once is enough to hear of it.
@@ -50,6 +59,13 @@ pub fn findings(tests: &[Test], fleet: &Fleet, measurements: &[Measurement]) -> 
     findings
 }
 
+/// Whether short looks at one step disagree so much that only a long one can tell a pause from a swing.
+pub fn wavers(best_so_far: &Measurement, latest: &Measurement) -> bool {
+    let differ = |(a, b): (&Flow, &Flow)| a.gbps.min(b.gbps).0 < a.gbps.max(b.gbps).0 / 2.0;
+    latest.flows.iter().any(|flow| flow.swing.is_some())
+        || best_so_far.flows.iter().zip(&latest.flows).any(differ)
+}
+
 /// Judges one measurement, in the light of those that its test has already taken on the same nodes.
 #[derive(Debug, Clone, Copy)]
 pub struct Judge<'a> {
@@ -59,8 +75,7 @@ pub struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    /// Whether to take the measurement again before believing it. A length that the user chose is not
-    /// run twice.
+    /// Whether to take the measurement again before believing it.
     pub fn doubts(&self, measurement: &Measurement) -> bool {
         let Measurement { step, flows, .. } = measurement;
         let passing_noise = |finding: &Finding| {
@@ -69,8 +84,7 @@ impl Judge<'_> {
         };
         // Such a figure passes, but it is most likely a pause in the host that makes it so vague.
         let vague = |flow: &Flow| self.expected(step, &flow.pair).is_some() && flow.uncertainty > 0.02;
-        self.test.traffic(step.size).length == Length::UntilPrecise
-            && (self.findings(measurement).iter().any(passing_noise) || flows.iter().any(vague))
+        self.findings(measurement).iter().any(passing_noise) || flows.iter().any(vague)
     }
 
     fn findings(&self, measurement: &Measurement) -> Vec<Finding> {
@@ -164,7 +178,7 @@ impl Judge<'_> {
     }
 
     fn unstable(&self, step: &Step, flow: &Flow) -> Option<Finding> {
-        let swing = flow.series.swing()?;
+        let swing = flow.swing.as_ref()?;
         let [high, low] = [swing.high, swing.low].map(|rate| experiments::rate(self.test, step.size, rate));
         let times = if swing.dips == 1 { "once".to_owned() } else { format!("{} times", swing.dips) };
         let seen = format!(
@@ -334,7 +348,7 @@ fn untested(fleet: &Fleet, measurements: &[Measurement]) -> Vec<Finding> {
             let reason = match (&rail.unavailable, reasons.get(&site)) {
                 (Some(reason), _) => Some(reason.clone()),
                 (None, Some(reason)) => reason.clone(),
-                (None, None) => Some("no rail was free to be the far end".to_owned()),
+                (None, None) => Some(NO_PARTNER.to_owned()),
             };
             if let Some(reason) = reason {
                 skipped.entry(reason).or_default().push(site);

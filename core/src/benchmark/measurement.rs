@@ -4,7 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Placement, Site, Size, latency::Latency, series::Series};
+use super::{
+    Fault, Placement, Site, Size,
+    latency::Latency,
+    series::{Series, Swing},
+};
 use crate::{ids::NumaNode, rate::Gbps};
 
 /// Two rails that exchange traffic. `from` posts the operations, so a read's bytes travel towards it.
@@ -105,6 +109,9 @@ pub struct Flow {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latency: Option<Latency>,
     pub series: Series,
+    /// If this is set, the rates above are averages that the rail did not keep to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swing: Option<Swing>,
     /// The active MTUs of the two ports.
     pub port_mtus: [u32; 2],
     pub pollers: Vec<Poller>,
@@ -117,13 +124,15 @@ impl Flow {
         let (first, first_target) = threads.first()?;
         let initiators = || threads.iter().map(|(initiator, _)| initiator);
         let messages_per_second: f64 = initiators().map(|end| end.messages_per_second).sum();
+        let series = Series::sum(&initiators().map(|end| &end.series).collect::<Vec<_>>());
         Some(Self {
             pair,
             gbps: size.at(messages_per_second),
             messages_per_second,
             uncertainty: initiators().map(|end| end.uncertainty).fold(0.0, f64::max),
             latency: first.latency.clone(),
-            series: Series::sum(&initiators().map(|end| &end.series).collect::<Vec<_>>()),
+            swing: series.swing().filter(|_| first.latency.is_none()),
+            series,
             port_mtus: [first.port_mtu, first_target.port_mtu],
             pollers: initiators().map(|end| end.poller.clone()).collect(),
             target_pollers: threads.iter().map(|(_, target)| target.poller.clone()).collect(),

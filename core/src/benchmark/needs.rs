@@ -9,7 +9,7 @@ const HUGE_PAGE: u64 = 2 << 20;
 pub struct Needs {
     /// With fewer, polling threads share a core.
     pub cores: u32,
-    /// For buffers, on ordinary pages.
+    /// For buffers and queues.
     pub memory: Size,
     /// For buffers, on 2 MiB pages.
     pub huge_pages: Size,
@@ -30,9 +30,11 @@ impl Needs {
             for traffic in test.sizes().into_iter().map(|size| test.traffic(size)) {
                 needs.cores = needs.cores.max(threads * if traffic.target_polls() { ends } else { 1 });
                 let buffers = u64::from(ends * threads.max(if shares { 2 } else { 1 }));
-                let bytes = Size(buffers * traffic.memory().0.next_multiple_of(HUGE_PAGE));
-                let kind = if test.huge_pages { &mut needs.huge_pages } else { &mut needs.memory };
-                *kind = bytes.max(*kind);
+                let whole_pages = |size: Size| Size(buffers * size.0.next_multiple_of(HUGE_PAGE));
+                needs.memory = needs.memory.max(whole_pages(traffic.footprint()));
+                if test.huge_pages {
+                    needs.huge_pages = needs.huge_pages.max(whole_pages(traffic.memory()));
+                }
             }
             needs.roams |= shares || test.placements.contains(&Placement::FarNuma);
         }
@@ -54,7 +56,7 @@ mod tests {
         ]);
         assert_eq!(
             Needs::of(&serde_json::from_value::<Vec<Test>>(tests).unwrap()),
-            Needs { cores: 4, memory: Size(96 << 20), huge_pages: Size(2 << 20), roams: true }
+            Needs { cores: 4, memory: Size(104 << 20), huge_pages: Size(2 << 20), roams: true }
         );
     }
 }

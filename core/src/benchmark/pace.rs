@@ -79,6 +79,7 @@ pub struct Pacer {
     queue_pairs: u64,
     reached: Phase,
     wanted: u64,
+    in_company: bool,
     shared: bool,
     completed: u64,
     /// When the current round began, and the count then. A round is one queueful of messages.
@@ -98,8 +99,7 @@ impl Pacer {
         let latency = traffic.measure == Measure::Latency;
         let queue_pairs = u64::from(traffic.queue_pairs);
         let capacity = if latency { 1 } else { queue_pairs * u64::from(traffic.depth) };
-        // A count of messages is timed from the first post to the last completion, as perftest does.
-        let counted = matches!(traffic.length, Length::Messages(_)) && !latency;
+        let counted = traffic.exact_count().is_some();
         let opening = ((256 << 10) / traffic.size.0.max(4096)).max(2);
         let mut pacer = Self {
             length: traffic.length,
@@ -111,6 +111,7 @@ impl Pacer {
             depth: 0,
             batch: 0,
             may_sleep: false,
+            in_company: traffic.in_company,
             shared: false,
             completed: 0,
             round: (0.0, 0),
@@ -181,11 +182,13 @@ impl Pacer {
             (self.round, self.calm_rounds) = ((now, self.completed), 0);
         }
         let outgrown = self.completed - self.round.1 >= self.wanted.min(self.capacity) && self.end_round(now);
-        // Company that starts a moment later changes the rate, so the first answer waits for a second round.
-        let sizing_up_company = permit.until == Phase::Warm;
+
         let settled = match self.round_trips {
             Some(_) => self.completed >= WARM_UP_SAMPLES || now >= self.care.queue,
-            None => self.calm_rounds >= if sizing_up_company { 2 } else { 1 },
+            // A lone flow has no need to be sure: if its queue turns out too short, it starts again.
+            None if !self.in_company && self.length == Length::UntilPrecise => true,
+            // Company that starts a moment later changes the rate, so the first answer takes two rounds.
+            None => self.calm_rounds >= if self.in_company && !self.shared { 2 } else { 1 },
         };
 
         if self.reached == Phase::Connected && settled {
@@ -198,14 +201,14 @@ impl Pacer {
             _ if self.reached < Phase::Level || self.reached >= Phase::Closed => {}
             None if permit.until >= Phase::Measured => self.opened = Some(now),
             None => {}
-            // A pause made the rail look slow while it warmed up, and the short queue held it back.
+            // So far, a queue that was too short has held the rail back.
             Some(_) if outgrown && self.length == Length::UntilPrecise && self.reached == Phase::Level => {
                 self.recorder.clear();
                 self.opened = Some(now);
             }
             Some(opened) => {
                 // Flows that share a queue take turns in it. Only whole queuefuls show their true shares.
-                let in_turns = self.shared && self.length == Length::UntilPrecise;
+                let in_turns = self.shared && !matches!(self.length, Length::Time(_));
                 self.unrecorded += messages;
                 let due = !in_turns || self.unrecorded >= u64::from(self.depth) * self.queue_pairs;
                 let new_point =
@@ -241,7 +244,9 @@ impl Pacer {
         match (self.length, &self.round_trips) {
             (Length::Time(time), _) => seconds >= time.as_secs_f64(),
             (Length::Messages(count), Some(histogram)) => histogram.samples() >= u64::from(count),
-            (Length::Messages(count), None) => self.completed >= u64::from(count) * self.queue_pairs,
+            (Length::Messages(count), None) => {
+                self.recorder.messages() >= u64::from(count) * self.queue_pairs
+            }
             (Length::UntilPrecise, _) if !new_point || seconds < self.care.shortest => false,
             (Length::UntilPrecise, Some(histogram)) => {
                 let precise = || histogram.summary().is_some_and(|latency| latency.uncertainty <= PRECISE);
@@ -316,7 +321,8 @@ mod tests {
 
     #[test]
     fn a_flow_in_company_measures_only_between_the_coordinators_words() {
-        let (mut pacer, mut now) = (pacer(Test::default()), 0.0);
+        let traffic = Traffic { in_company: true, ..Test::default().traffic(Size(65536)) };
+        let (mut pacer, mut now) = (Pacer::new(&traffic), 0.0);
         let permit = |until, in_flight| Permit { until, in_flight };
         run(&mut pacer, &mut now, 80.0, &[0.0], permit(Phase::Warm, None), Phase::Warm);
         for phase in [Phase::Level, Phase::Measured, Phase::Closed] {

@@ -71,22 +71,29 @@ pub struct Recorder {
     points: Vec<Point>,
     open: Point,
     width: f64,
+    messages: u64,
 }
 
 impl Default for Recorder {
     fn default() -> Self {
-        Self { points: Vec::with_capacity(MOST_POINTS + 1), open: Point::default(), width: FIRST_WIDTH }
+        Self {
+            points: Vec::with_capacity(MOST_POINTS + 1),
+            open: Point::default(),
+            width: FIRST_WIDTH,
+            messages: 0,
+        }
     }
 }
 
 impl Recorder {
     pub fn clear(&mut self) {
         self.points.clear();
-        (self.open, self.width) = (Point::default(), FIRST_WIDTH);
+        (self.open, self.width, self.messages) = (Point::default(), FIRST_WIDTH, 0);
     }
 
     /// Counts messages that completed `at` seconds into the window. Says whether that ended a point.
     pub fn record(&mut self, at: f64, messages: u64) -> bool {
+        self.messages += messages;
         self.open.end = at;
         self.open.messages += messages as f64;
         if self.open.seconds() < self.width.min(SLICE) {
@@ -102,6 +109,10 @@ impl Recorder {
             coarsen(&mut self.points, self.width);
         }
         true
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.messages
     }
 
     pub fn points(&self) -> &[Point] {
@@ -152,7 +163,8 @@ impl Estimate {
         }
         let scatter = mean(&|time, total| (total - mid_total - rate * (time - mid_time)).powi(2)).sqrt();
         let messages: f64 = points.iter().map(|point| point.messages).sum();
-        Self { rate, uncertainty: (2.0 * scatter / messages).min(1.0) }
+        // A line fits one or two points well, whatever the truth.
+        Self { rate, uncertainty: if points.len() < 3 { 1.0 } else { (2.0 * scatter / messages).min(1.0) } }
     }
 }
 
@@ -161,8 +173,9 @@ impl Estimate {
 #[serde(transparent)]
 pub struct Series(pub Vec<Point>);
 
-/// How a rate fell away from its usual best.
-#[derive(Debug, Clone, PartialEq)]
+/// How a rate fell away from its usual best, in messages a second and seconds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Swing {
     pub high: f64,
     pub low: f64,

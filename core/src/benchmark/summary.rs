@@ -45,7 +45,7 @@ impl RailSummary {
         let mut flows = BTreeMap::<&Site, Vec<(Grouping, &Flow)>>::new();
         for Measurement { step, flows: measured, .. } in measurements {
             if (Some(step.test), Some(step.size), step.placement) == (test, size, Placement::Local) {
-                for flow in measured.iter().filter(|flow| flow.series.swing().is_none()) {
+                for flow in measured.iter().filter(|flow| flow.swing.is_none()) {
                     flows.entry(&flow.pair.from).or_default().push((step.grouping, flow));
                 }
             }

@@ -272,6 +272,7 @@ impl Test {
                 (None, None) => Length::UntilPrecise,
             },
             retest: false,
+            in_company: false,
         }
     }
 }

@@ -24,6 +24,8 @@ pub struct Traffic {
     pub length: Length,
     /// A second look at a doubtful figure, which takes more time over it.
     pub retest: bool,
+    /// Other flows run at the same time, and all are measured over one window.
+    pub in_company: bool,
 }
 
 /// When a measurement ends.
@@ -69,6 +71,18 @@ impl Traffic {
         Ok(())
     }
 
+    /// The number of messages that each queue pair sends in all, if that is fixed. They are then timed from
+    /// the first post to the last completion, as perftest does. In company a count is only a least number:
+    /// a flow that stopped early would leave the others more than their share.
+    pub fn exact_count(&self) -> Option<u64> {
+        match self.length {
+            Length::Messages(count) if self.measure != Measure::Latency && !self.in_company => {
+                Some(count.into())
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the target answers each message with one of its own.
     pub fn is_echoed(&self) -> bool {
         self.measure == Measure::Latency && matches!(self.operation, Operation::Write | Operation::Send)
@@ -94,6 +108,11 @@ impl Traffic {
     /// What each end registers: one message to send from, then the landing slots. At most 40 MiB.
     pub fn memory(&self) -> Size {
         Size((1 + self.landing_slots()) * self.stride())
+    }
+
+    /// What each end may take in all: its buffer, and a generous 256 bytes for each entry of its queues.
+    pub fn footprint(&self) -> Size {
+        Size(self.memory().0 + 256 * u64::from(self.queue_pairs) * (u64::from(self.depth) + 1024))
     }
 
     /// The MTU to connect two ports with.
