@@ -108,3 +108,28 @@ pub async fn keep(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Written by an agent in the lab. Every later release must open it whole.
+    const SAMPLE: &str = include_str!("../samples/checkpoint-v1.json");
+
+    #[test]
+    fn a_stored_checkpoint_opens_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        Checkpoint::parse(SAMPLE.as_bytes()).unwrap().save(folder.path()).unwrap();
+        let reopened = Checkpoint::load(folder.path());
+        assert_eq!(serde_json::to_value(&reopened).unwrap(), SAMPLE.parse::<serde_json::Value>().unwrap());
+        assert_eq!(reopened.ledger().all().count(), 2);
+    }
+
+    #[test]
+    fn a_truncated_checkpoint_is_set_aside_and_proves_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(FILE_NAME), &SAMPLE[..200]).unwrap();
+        assert_eq!(Checkpoint::load(folder.path()).ledger().record(), None);
+        assert_eq!(fs::read_to_string(folder.path().join("checkpoint.unreadable")).unwrap(), SAMPLE[..200]);
+    }
+}
