@@ -1,4 +1,4 @@
-# Read bandwidth at every size, on the lossless traffic class. A size that is slower than a smaller one
+# Read bandwidth at every size, on DSCP 40. A size that is slower than a smaller one
 # gets a finding.
 apiVersion: railkeeper.dev/v1alpha1
 kind: RailBenchmark

@@ -220,7 +220,9 @@ spec:
                       maxItems: 3
                       type: array
                     queuePairs:
-                      description: Queue pairs for each polling thread. The default is 2, and 1 for latency.
+                      description: >-
+                        Queue pairs for each polling thread. The default is 2 for bandwidth, 4 for
+                        message rate and 1 for latency.
                       format: uint32
                       minimum: 0.0
                       nullable: true

@@ -43,7 +43,7 @@ pub struct Flags {
     /// Send both ways at once
     #[arg(short, long)]
     bidirectional: bool,
-    /// Queue pairs for each thread [default: 2; 1 for latency]
+    /// Queue pairs for each thread [default: 2; 4 for message rate; 1 for latency]
     #[arg(short, long)]
     qp: Option<u32>,
     /// The most messages in flight on each queue pair [default: 128]

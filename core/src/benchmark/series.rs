@@ -142,8 +142,7 @@ impl Estimate {
     ///
     /// A completion that is seen late moves one point and loses nothing, and a line through all the
     /// points barely notices. The total divided by the time would take it in full at either end. The
-    /// points' distance from the line grows both with that jitter and with real changes of rate, so it
-    /// serves as the uncertainty.
+    /// uncertainty is two standard errors of the line's slope.
     pub fn of(points: &[Point]) -> Self {
         let totals = || {
             let running = points.iter().scan(0.0, |total, point| {
@@ -156,15 +155,21 @@ impl Estimate {
             totals().map(|(time, total)| of(time, total)).sum::<f64>() / (points.len() + 1) as f64
         };
         let (mid_time, mid_total) = (mean(&|time, _| time), mean(&|_, total| total));
-        let rate = mean(&|time, total| (time - mid_time) * (total - mid_total))
-            / mean(&|time, _| (time - mid_time).powi(2));
+        let time_variance = mean(&|time, _| (time - mid_time).powi(2));
+        let rate = mean(&|time, total| (time - mid_time) * (total - mid_total)) / time_variance;
         if !(rate.is_finite() && rate > 0.0) {
             return Self { rate: 0.0, uncertainty: 1.0 };
         }
-        let scatter = mean(&|time, total| (total - mid_total - rate * (time - mid_time)).powi(2)).sqrt();
-        let messages: f64 = points.iter().map(|point| point.messages).sum();
+        let residuals = || totals().map(|(time, total)| total - mid_total - rate * (time - mid_time));
+        let squares: f64 = residuals().map(|residual| residual * residual).sum();
+        let products: f64 = residuals().zip(residuals().skip(1)).map(|(a, b)| a * b).sum();
+        // Residuals that follow each other are a change of rate, not jitter, and count as fewer points.
+        let alike = if squares > 0.0 { (products / squares).clamp(0.0, 0.99) } else { 0.0 };
+        let count = (points.len() + 1) as f64;
+        let independent = ((count - 2.0) * (1.0 - alike) / (1.0 + alike)).max(1.0);
+        let error = (squares / count / time_variance / independent).sqrt();
         // A line fits one or two points well, whatever the truth.
-        Self { rate, uncertainty: if points.len() < 3 { 1.0 } else { (2.0 * scatter / messages).min(1.0) } }
+        Self { rate, uncertainty: if points.len() < 3 { 1.0 } else { (2.0 * error / rate).min(1.0) } }
     }
 }
 
@@ -289,6 +294,13 @@ mod tests {
         let steady = series(10.0, |_| 1000.0);
         assert_eq!(steady.swing(), None);
         assert!(Estimate::of(&steady.0).uncertainty < 1e-6);
+    }
+
+    #[test]
+    fn a_change_of_rate_is_less_certain_than_jitter() {
+        let jittery = series(4.0, |at| if (at * 10.0).round() % 2.0 == 0.0 { 1200.0 } else { 800.0 });
+        let drifting = series(4.0, |at| if at < 2.0 { 1200.0 } else { 800.0 });
+        assert!(Estimate::of(&jittery.0).uncertainty < 0.01 && Estimate::of(&drifting.0).uncertainty > 0.1);
     }
 
     #[test]

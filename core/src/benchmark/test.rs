@@ -70,7 +70,8 @@ pub struct Test {
     /// its own node, which is also what happens when there is only one node.
     #[serde(default)]
     pub between: Between,
-    /// Queue pairs for each polling thread. The default is 2, and 1 for latency.
+    /// Queue pairs for each polling thread. The default is 2 for bandwidth, 4 for message rate and 1 for
+    /// latency.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self >= 1 && self <= 256", "message": QUEUE_PAIRS}]))]
     pub queue_pairs: Option<u32>,
@@ -253,12 +254,16 @@ impl Test {
 
     /// What the engine is to send at one size, with the defaults filled in.
     pub fn traffic(&self, size: Size) -> Traffic {
-        let latency = self.measure == Measure::Latency;
         Traffic {
             operation: self.operation,
             measure: self.measure,
             size,
-            queue_pairs: self.queue_pairs.unwrap_or(if latency { 1 } else { 2 }),
+            queue_pairs: self.queue_pairs.unwrap_or(match self.measure {
+                Measure::Bandwidth => 2,
+                // A NIC works on one queue pair's messages in order, and on different ones' in parallel.
+                Measure::MessageRate => 4,
+                Measure::Latency => 1,
+            }),
             depth: self.depth.unwrap_or(128),
             mtu: self.mtu,
             traffic_class: self.traffic_class.unwrap_or(0),

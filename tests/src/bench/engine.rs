@@ -25,6 +25,7 @@ pub fn run() -> Vec<Row> {
             rows.extend(measure(name));
         }
     };
+    case("post-and-poll loop in memory", &instructions);
     lab::fault("clear");
     case("time to a figure, shaped", &time_to_a_figure);
     lab::fault("uplinks unshaped");
@@ -36,7 +37,7 @@ pub fn run() -> Vec<Row> {
     }
     case("64-byte message rate", &message_rate);
     lab::fault("clear");
-    case("post-and-poll loop in memory", &instructions);
+
     rows
 }
 
@@ -128,7 +129,7 @@ fn bandwidth(name: &str, operation: &str, bytes: u32) -> Vec<Row> {
 }
 
 fn message_rate(name: &str) -> Vec<Row> {
-    const TUNED: [&str; 2] = ["-l 32 -Q 32 -I 64", "-l 32 -Q 32 -I 64 -q 2"];
+    const TUNED: [&str; 2] = ["-l 32 -Q 32 -I 64", "-l 32 -Q 32 -I 64 -q 4"];
     let ours = || number(&ours(&format!("--measure message-rate {OUR_TIME}"))["messagesPerSecond"]);
     let theirs = |flags: &str| their_rate(&format!("ib_write_bw -s 64 {THEIR_TIME} {flags}"));
     let samples = in_turn(name, &[&ours, &|| theirs(""), &|| theirs(TUNED[0]), &|| theirs(TUNED[1])]);
