@@ -185,8 +185,7 @@ impl Pacer {
 
         let settled = match self.round_trips {
             Some(_) => self.completed >= WARM_UP_SAMPLES || now >= self.care.queue,
-            // A lone flow has no need to be sure: if its queue turns out too short, it starts again.
-            None if !self.in_company && self.length == Length::UntilPrecise => true,
+
             // Company that starts a moment later changes the rate, so the first answer takes two rounds.
             None => self.calm_rounds >= if self.in_company && !self.shared { 2 } else { 1 },
         };
