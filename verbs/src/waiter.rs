@@ -1,7 +1,7 @@
 //! Waits for completions by spinning or sleeping, and watches for what would make the wait endless.
 
 use std::{
-    hint, thread,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -111,10 +111,10 @@ impl<'a> Waiter<'a> {
         // A short wait never reads the clock.
         let mut clock: Option<(Instant, Instant)> = None;
         loop {
+            // No pause instruction: the core is ours, and a pause would add up to 50 ns to each latency.
             for _ in 0..256 {
-                match look(queues)? {
-                    0 => hint::spin_loop(),
-                    found => return Ok(found),
+                if let found @ 1.. = look(queues)? {
+                    return Ok(found);
                 }
             }
             let now = Instant::now();
