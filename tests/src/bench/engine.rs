@@ -74,14 +74,16 @@ enum Goal {
 
 fn row(case: &str, unit: &'static str, ours: &Samples, theirs: &Samples, goal: Goal) -> Row {
     let (ratio, noise) = (ours.median() / theirs.median(), ours.spread() + theirs.spread());
+    // A shortfall that hides in a wide spread is neither a pass nor a miss.
+    let unless_behind = |by: f64| (by <= noise.min(0.1) || by > noise).then_some(by <= noise);
     let (goal, met) = match goal {
-        Goal::NoLower => ("1x, within the spread".to_owned(), ratio >= 1.0 - noise),
-        Goal::NoHigher => ("at most 1x, within the spread".to_owned(), ratio <= 1.0 + noise),
-        Goal::Times(times) => (format!("{times}x"), ratio >= times),
-        Goal::Share(share) => (format!("at most {share}x"), ratio <= share),
+        Goal::NoLower => ("1x, within the spread".to_owned(), unless_behind(1.0 - ratio)),
+        Goal::NoHigher => ("at most 1x, within the spread".to_owned(), unless_behind(ratio - 1.0)),
+        Goal::Times(times) => (format!("{times}x"), Some(ratio >= times)),
+        Goal::Share(share) => (format!("at most {share}x"), Some(ratio <= share)),
     };
     let case = format!("{case} (±{:.0}%, ±{:.0}%)", 100.0 * ours.spread(), 100.0 * theirs.spread());
-    Row { case, unit, ours: ours.median(), baseline: Some(theirs.median()), goal, met: Some(met) }
+    Row { case, unit, ours: ours.median(), baseline: Some(theirs.median()), goal, met }
 }
 
 fn ours(flags: &str) -> Value {
