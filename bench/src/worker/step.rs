@@ -1,7 +1,6 @@
 //! A worker's part in one step: a pinned thread for each end, and what the coordinator is waiting for.
 
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, mpsc::sync_channel},
     thread::{self, Thread},
     time::Duration,
@@ -76,8 +75,7 @@ impl End {
                     outcome.poller.cpu = cpu;
                     Ok(outcome)
                 };
-                let panicked = |_| Err(Fault::new(Cause::SetupFailed, "its polling thread panicked"));
-                say(Event::Ended(catch_unwind(AssertUnwindSafe(drive)).unwrap_or_else(panicked)));
+                say(Event::Ended(drive()));
             };
             let spawned = thread::Builder::new().name("poller".into()).spawn(body);
             spawned.map_err(|error| Fault::new(Cause::SetupFailed, format!("cannot start a thread: {error}")))
