@@ -36,6 +36,7 @@ soak: tools
 	@$(call in-lab,$(E2E) --ignored $(TEST))
 
 bench: tools
+	@scripts/install-tools bench
 	@$(call in-lab,cargo run --locked --release -p railkeeper-tests --bin bench -- $(SUITE))
 
 crds: tools

@@ -191,11 +191,18 @@ fn a_rail_benchmark_runs_the_same_tests() {
         {"operation": "Send", "measure": "Latency", "iterations": 10},
         {"operation": "Read", "sweep": {"from": "32Ki", "to": "64Ki"}, "rails": "Together", "iterations": 4},
         {"operation": "FetchAdd", "measure": "MessageRate", "direction": "BothWays", "iterations": 50},
+        {"rails": "Together", "placements": ["FarNUMA"], "iterations": 4},
     ]);
     let status = benchmark::run("operations", json!({"tests": tests}));
     let results = benchmark::report("operations");
     let flows = engine::flows(&results);
-    assert_eq!(flows.len(), 8 + 16 + 8, "{status:#}");
+    assert_eq!(flows.len(), 8 + 16 + 8 + 16, "{status:#}");
+    // Rails 0 and 1 are beside CPUs 0 to 2.
+    let is_far = |flow: &&&serde_json::Value| {
+        let is_first = flow["pair"]["from"]["rail"].as_str().unwrap() < "rxe2";
+        is_first != (flow["pollers"][0]["cpu"].as_u64().unwrap() < 3)
+    };
+    assert_eq!(flows[32..].iter().filter(is_far).count(), 8, "{status:#}");
     flows[..8].iter().for_each(|flow| assert_ordered(&flow["latency"]));
     assert!(lab::try_run("railkeeper report operations").stdout.contains("Send latency"));
 }

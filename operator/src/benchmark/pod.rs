@@ -8,9 +8,9 @@ use k8s_openapi::{
     },
 };
 use kube::{Resource, ResourceExt};
-use railkeeper_core::pool::DRIVER;
+use railkeeper_core::{benchmark::Needs, pool::DRIVER};
 use railkeeper_crds::{RailBenchmark, stored::OWNER_LABEL};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     door::AUDIENCE,
@@ -18,7 +18,8 @@ use super::{
 };
 
 const TOKEN_FOLDER: &str = "/var/run/railkeeper";
-const MEBIBYTES_PER_RAIL: usize = 256;
+/// For the program itself, and for the provider's queues.
+const BASE_MEMORY: u64 = 256 << 20;
 
 /// What all the workers of this operator have in common.
 pub struct Template {
@@ -29,21 +30,10 @@ pub struct Template {
 
 impl Template {
     pub fn pod(&self, benchmark: &RailBenchmark, order: &Order) -> serde_json::Result<Pod> {
-        let mut amounts = json!({"cpu": order.cpus.to_string(), "memory": format!("{}Mi", MEBIBYTES_PER_RAIL * order.rails)});
-        let (resources, claims) = match &order.claim {
-            // Whole CPUs as limits make it Guaranteed, so the static CPU manager gives it cores beside its rails.
-            None => {
-                amounts[&order.resource] = json!("1");
-                (json!({"limits": amounts}), None)
-            }
-            // The CPU manager does not know where a claim's rails are. In the shared pool, the worker can choose.
-            Some(claim) => (
-                json!({"requests": amounts, "claims": [{"name": "rails"}]}),
-                Some(
-                    json!([{"name": "rails", "resourceClaimTemplateName": template_name(benchmark, claim)}]),
-                ),
-            ),
-        };
+        let resources = resources(order, Needs::of(&benchmark.spec.tests));
+        let claims = (order.claim.as_ref()).map(
+            |claim| json!([{"name": "rails", "resourceClaimTemplateName": template_name(benchmark, claim)}]),
+        );
         let node = json!({"key": "metadata.name", "operator": "In", "values": [order.node]});
         let mut pod: Pod = serde_json::from_value(json!({
             "metadata": {
@@ -84,6 +74,24 @@ impl Template {
         pod.spec.merge_from(Some(self.spec.clone()));
         Ok(pod)
     }
+}
+
+fn resources(order: &Order, needs: Needs) -> Value {
+    let rails = order.rails as u64;
+    let amounts =
+        json!({"cpu": order.cpus.to_string(), "memory": (BASE_MEMORY + rails * needs.memory.0).to_string()});
+    // As limits, these make it Guaranteed, and the static CPU manager gives it one core beside each rail. It must
+    // stay in the shared pool to use more or others, or if that manager cannot know where its rails are.
+    let is_confined = order.claim.is_none() && needs.cores == 1 && !needs.roams;
+    let mut resources = json!({if is_confined { "limits" } else { "requests" }: amounts});
+    match order.claim {
+        Some(_) => resources["claims"] = json!([{"name": "rails"}]),
+        None => resources["limits"][&order.resource] = json!("1"),
+    }
+    if needs.huge_pages.0 > 0 {
+        resources["limits"]["hugepages-2Mi"] = json!((rails * needs.huge_pages.0).to_string());
+    }
+    resources
 }
 
 fn template_name(benchmark: &RailBenchmark, ClaimOrder { pool, card }: &ClaimOrder) -> String {
@@ -163,6 +171,23 @@ pub fn progress(pod: &Pod) -> Progress {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_worker_is_confined_to_its_cores_unless_a_test_needs_others() {
+        let order = Order {
+            node: "a".into(),
+            resource: "x/y".into(),
+            claim: None,
+            variable_prefix: String::new(),
+            rails: 2,
+            cpus: 4,
+        };
+        let of = |tests| resources(&order, Needs::of(&serde_json::from_value::<Vec<_>>(tests).unwrap()));
+        assert_eq!(of(json!([])), json!({"limits": {"cpu": "4", "memory": "268435456", "x/y": "1"}}));
+        let roaming = of(json!([{"placements": ["FarNUMA"], "hugePages": true}]));
+        assert_eq!(roaming["limits"], json!({"x/y": "1", "hugepages-2Mi": "4194304"}));
+        assert_eq!(roaming["requests"]["cpu"], "4");
+    }
 
     #[test]
     fn a_pods_status_says_whether_to_wait_replace_it_or_give_up() {
