@@ -147,7 +147,7 @@ node_fault() {
 }
 
 lab_fault() {
-    local node plane
+    local node plane enabled
     case $1:${2:-} in
     uplinks:off) shape_uplinks "$UPLINK_MBIT" ;;
     uplinks:unshaped | uplinks:[0-9]*)
@@ -165,7 +165,8 @@ lab_fault() {
     no-dra:on | no-dra:off)
         undo_with no-dra off
         stop_daemon kube-apiserver
-        start_api_server --runtime-config="resource.k8s.io/v1=$([[ $2 == on ]] && echo false || echo true)"
+        [[ $2 == on ]] && enabled=false || enabled=true
+        start_api_server --runtime-config="resource.k8s.io/v1=$enabled" --feature-gates="DynamicResourceAllocation=$enabled"
         ;;
     api-stop:)
         undo_with api-start
