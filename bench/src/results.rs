@@ -113,6 +113,17 @@ impl Results {
 mod tests {
     use super::*;
 
+    /// From a qualification of the lab. Every later release must open it whole.
+    #[test]
+    fn stored_results_open_whole() {
+        let stored = include_bytes!("../samples/results-v1.bin");
+        let json: serde_json::Value =
+            serde_json::from_reader(GzDecoder::new(&stored[MAGIC.len() + 1..])).unwrap();
+        let results = Results::from_bytes(stored).unwrap();
+        assert_eq!((results.verdict, results.coverage()), (Verdict::Passed, (8, 8)));
+        assert_eq!(serde_json::to_value(results).unwrap(), json);
+    }
+
     #[test]
     fn bytes_that_are_foreign_newer_cut_short_or_too_large_are_refused() {
         let results = Results::judge(vec![Test::default()], vec![Node::new("a", vec![])], vec![]);

@@ -12,6 +12,7 @@ pub const NODES: [&str; 2] = ["node-1", "node-2"];
 
 /// Emulated nodes on a busy host are slow. Nothing that works takes this long.
 const PATIENCE: Duration = Duration::from_secs(180);
+const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
@@ -103,20 +104,20 @@ pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
             return answer;
         }
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        sleep(Duration::from_millis(500));
+        sleep(BETWEEN_TRIES);
     }
 }
 
 /// Waits until a shell command prints just this.
 #[track_caller]
 pub fn until_prints(script: &str, expected: &str) {
-    let mut last = None;
-    eventually(&format!("`{script}` prints {expected:?}"), || {
+    let start = Instant::now();
+    loop {
         let ran = try_run(script);
-        let printed = ran.stdout.trim().to_owned();
-        if printed != expected && last.as_ref() != Some(&printed) {
-            println!("`{script}` prints {printed:?} {}", ran.stderr.trim());
+        if ran.stdout.trim() == expected {
+            return;
         }
-        (*last.insert(printed) == expected).then_some(())
-    });
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {expected:?} from {ran:#?}");
+        sleep(BETWEEN_TRIES);
+    }
 }

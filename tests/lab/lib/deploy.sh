@@ -35,9 +35,17 @@ deploy() {
         deployment/railkeeper-operator daemonset/railkeeper-agent
     for node in $(nodes); do
         wait_until 300 "the agent on $node" in_lab kubectl wait "railnode/$node" --for=condition=Ready --timeout=5s
+        wait_until 300 "$node to show its units" scheduler_sees_units "$node"
     done
     echo "$release" >"$STATE/release"
     say "railkeeper is ready"
+}
+
+# The kubelet reports what a plugin offers only every 10 seconds.
+scheduler_sees_units() {
+    in_lab kubectl get "railnode/$1" "node/$1" --output=json | jq --exit-status '
+        .items[1].status.allocatable as $seen | .items[0].status.resources
+        | all(.api == "DRA" or ($seen[.name] // "0") == (.units | tostring))'
 }
 
 load_image() {
