@@ -199,7 +199,7 @@ fn a_rail_benchmark_runs_the_same_tests() {
     assert_eq!(flows.len(), 8 + 16 + 8 + 16, "{status:#}");
     // Rails 0 and 1 are beside CPUs 0 to 2.
     let is_far = |flow: &&&serde_json::Value| {
-        let is_first = flow["pair"]["from"]["rail"].as_str().unwrap() < "rxe2";
+        let is_first = flow["from"]["rail"].as_str().unwrap() < "rxe2";
         is_first != (flow["pollers"][0]["cpu"].as_u64().unwrap() < 3)
     };
     assert_eq!(flows[32..].iter().filter(is_far).count(), 8, "{status:#}");

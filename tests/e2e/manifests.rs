@@ -58,7 +58,8 @@ fn the_example_policies_do_what_they_say() {
     let pods = [("second", "railkeeper.dev/heavy-1"), ("all", "rdma/all")]
         .map(|(name, resource)| Pod::new(name, resource).start());
     assert_eq!(pods.map(|pod| pod.devices().join(" ")), ["rxe2 rxe3", "rxe0 rxe1 rxe2 rxe3"]);
-    lab::run("kubectl delete railpolicy planes");
+    lab::run("kubectl delete pods --all; kubectl delete railpolicy planes");
+    lab::until_prints("kubectl get railnodes -o jsonpath={..holders[*].unit}", "");
 
     apply("observe");
     cluster::wait_for_reason("railpolicy/observe", "Ready", "Applied");
