@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use railkeeper_core::benchmark::{
-    Cause, Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge,
+    Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge,
 };
 use serde::{Deserialize, Serialize};
 
@@ -69,11 +69,7 @@ impl Results {
     /// The reason for the verdict, in a sentence or two. A pass says what it does not cover.
     pub fn headline(&self) -> String {
         if let Some(worst) = self.findings.first().filter(|worst| worst.severity > Severity::Warning) {
-            let skipped = self.findings.iter().find(|finding| finding.cause == Cause::Skipped);
-            return match skipped.filter(|_| worst.cause == Cause::NothingMeasured) {
-                Some(why) => format!("{}: {}", worst.message, why.message),
-                None => worst.message.clone(),
-            };
+            return worst.message.clone();
         }
         let (measured, rails) = self.coverage();
         let unrated = self.nodes.iter().flat_map(Node::available).all(|rail| rail.expected.is_none());

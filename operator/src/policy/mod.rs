@@ -86,7 +86,9 @@ async fn update(api: &Api<DeserializeGuard<RailNode>>, node: &RailNode) -> kube:
         ("/spec/planes", json!(planes)),
         ("/spec/pools", json!(pools)),
     ];
-    let patch = fields.map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
+    let mut patch = fields.map(|(path, value)| json!({"op": "add", "path": path, "value": value})).to_vec();
+    // The API server would keep the null. Removing works only on a field that is there, hence both steps.
+    patch.extend(policy.is_none().then(|| json!({"op": "remove", "path": "/spec/policy"})));
     let patch = Patch::<()>::Json(serde_json::from_value(json!(patch)).map_err(kube::Error::SerdeError)?);
     api.patch(&node.name_any(), &PatchParams::default(), &patch).await.map(drop)
 }
