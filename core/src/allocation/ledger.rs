@@ -9,7 +9,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{Allotment, Booking, Bookings, Evidence, PodName, Resource, Unit, Untraced, sighting::Tracer};
-use crate::{inventory::Inventory, pool::Api};
+use crate::{
+    inventory::Inventory,
+    pool::{Api, DRA_PREFIX},
+};
 
 /// How long the kubelet may take to record a unit that it has just been given.
 const GRACE: Duration = Duration::from_secs(30);
@@ -35,9 +38,16 @@ pub struct Hold {
     pub unconfirmed_since: Option<Duration>,
 }
 
+impl UnitKey {
+    /// The name of the pool, for a unit that is served through DRA.
+    pub fn dra_pool(&self) -> &str {
+        self.resource.trim_start_matches(DRA_PREFIX)
+    }
+}
+
 impl Hold {
     pub(super) fn describe(&self, key: &UnitKey) -> String {
-        let holder = self.pod.as_ref().map_or("a starting pod".to_owned(), |pod| format!("pod {pod}"));
+        let holder = PodName::in_words(self.pod.as_ref());
         format!("{holder}, which holds {} as {}", key.id, key.resource)
     }
 }

@@ -6,7 +6,7 @@ use super::{
     Access, Allocated, Allocator, Allotment, BookedUnit, Container, Refusal, occupancy::Occupancy,
     offer::fault,
 };
-use crate::{ids::RailId, pool::DRA_PREFIX};
+use crate::ids::RailId;
 
 impl Allocator {
     /// Takes in every claim that has a device of this node.
@@ -93,7 +93,7 @@ impl Allocator {
             };
             let peers: Vec<&Allotment> =
                 self.units_of_pod(uid).filter(is_peer).map(|(_, peer)| &peer.hold.allotment).collect();
-            let (pool, own) = (unit.key.resource.trim_start_matches(DRA_PREFIX), &unit.hold.allotment);
+            let (pool, own) = (unit.key.dra_pool(), &unit.hold.allotment);
             let is_there = own
                 .rails
                 .iter()

@@ -21,6 +21,13 @@ pub struct PodName {
     pub name: String,
 }
 
+impl PodName {
+    /// A holder, in a sentence. A grant has no pod until the kubelet has recorded it.
+    pub fn in_words(pod: Option<&Self>) -> String {
+        pod.map_or("a starting pod".to_owned(), |pod| format!("pod {pod}"))
+    }
+}
+
 impl fmt::Display for PodName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)

@@ -8,7 +8,7 @@ use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaim};
 use kube::{Api, Client};
 use railkeeper_core::{
     allocation::{Allocated, UnitKey},
-    pool::{DRA_PREFIX, DRIVER},
+    pool::DRIVER,
 };
 use tonic::{Request, Response, Status};
 
@@ -133,7 +133,7 @@ impl Driver {
         self.cdi.update(&self.desk, &uid).await?;
         let device = |(index, (request, key)): (usize, (String, UnitKey))| Device {
             requests: vec![request],
-            pool: claims::slice_pool(&self.node, key.resource.trim_start_matches(DRA_PREFIX)),
+            pool: claims::slice_pool(&self.node, key.dra_pool()),
             name: key.id,
             cdi_ids: vec![cdi::id(&uid, index)],
         };

@@ -72,7 +72,7 @@ pub fn occupied(report: &NodeReport, crew: &Crew) -> BTreeMap<DomainId, String> 
     let others = report.holders.iter().filter(|holder| !is_crew(holder));
     others
         .flat_map(|holder| {
-            let who = holder.pod.as_ref().map_or("a starting pod".to_owned(), |pod| format!("pod {pod}"));
+            let who = PodName::in_words(holder.pod.as_ref());
             rails_of(report, holder)
                 .map(move |rail| (rail.domain.clone(), format!("{who} is using its domain")))
         })
