@@ -4,9 +4,8 @@
 up() {
     local compiling
     "$REPOSITORY/scripts/install-tools" build lab
-    say "compiling railkeeper"
     # The lab's start is mostly waiting, so the compiler takes whatever time it leaves.
-    (cd "$REPOSITORY" && exec nice cargo build --release --locked -p railkeeper --target-dir target 9>&-) &
+    compile 9>&- &
     compiling=$!
     "$REPOSITORY/image/build" --base-only
     boot
@@ -14,8 +13,16 @@ up() {
     deploy
 }
 
+compile() {
+    [[ -z ${RAILKEEPER_BINARY:-} ]] || return 0
+    say "compiling railkeeper"
+    cd "$REPOSITORY"
+    exec nice cargo build --release --locked -p railkeeper --target-dir target
+}
+
 deploy() {
-    local binary=$REPOSITORY/target/release/railkeeper chart=$REPOSITORY/charts/railkeeper tag release node
+    local binary chart=$REPOSITORY/charts/railkeeper tag release node
+    binary=$(realpath "${RAILKEEPER_BINARY:-$REPOSITORY/target/release/railkeeper}")
     tag=$(cat "$binary" "$REPOSITORY/image/build" | fingerprint)
     release=$tag-$(find "$chart" "$LAB/values.yaml" -type f -print0 | sort -z | xargs -0 cat | fingerprint)
     ln -sf "$binary" "$STATE/bin/railkeeper"
