@@ -31,7 +31,11 @@ rules:
   - {apiGroups: [railkeeper.dev], resources: [railpolicies, railbenchmarks], verbs: [list, watch]}
   - {apiGroups: [railkeeper.dev], resources: [railpolicies/status, railbenchmarks/status], verbs: [patch]}
   - {apiGroups: [railkeeper.dev], resources: [railnodes], verbs: [list, watch, create, patch]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  # To qualify nodes, and to mark those that fail.
+  - {apiGroups: [railkeeper.dev], resources: [railbenchmarks], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
+  - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
   # To check which pod a worker's token belongs to.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 ---
@@ -45,6 +49,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete, deletecollection]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create, deletecollection]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [railkeeper-operator], verbs: [get, update]}
 {{- range list (list "ClusterRole" "agent") (list "ClusterRole" "operator") (list "Role" "operator") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
