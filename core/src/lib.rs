@@ -3,6 +3,7 @@
 pub mod allocation;
 pub mod benchmark;
 pub mod contention;
+pub mod counters;
 pub mod cpus;
 mod domains;
 pub mod health;

@@ -4,6 +4,8 @@
 //! unloading of its driver.
 
 mod error;
+#[cfg(feature = "live")]
+mod ethtool;
 mod file;
 mod processors;
 mod sysfs;
@@ -20,7 +22,7 @@ pub use self::watch::{Hint, watch};
 pub use self::{
     error::Error,
     file::{apply_nccl_topology, parse, read_text},
-    sysfs::{devices, refresh},
+    sysfs::{Meter, devices, refresh},
 };
 
 /// Reads the machine whose `sys/` is under `root`: `/` for this one, or a captured tree.

@@ -7,7 +7,7 @@ use railkeeper_core::{
     rate::Gbps,
 };
 
-use super::Dir;
+use super::{Dir, Meter};
 use crate::tree::leading_number;
 
 /// Reads the ports of an earlier scan again, and leaves the tree alone.
@@ -49,9 +49,9 @@ pub fn update(sys: &Dir, port: &mut Port, is_vf: bool) -> Option<()> {
         }
     }
     // Each counter costs a firmware command, and a VF has no cable of its own to go wrong.
-    let counters = dir.join("counters");
-    if !is_vf && port.state == PortState::Active && counters.exists() {
-        let read = |counter: ErrorCounter| Some((counter, counters.value(counter.name())?));
+    if !is_vf && port.state == PortState::Active {
+        let meter = Meter::under(sys.clone(), &port.device, port.id.port);
+        let read = |counter: ErrorCounter| Some((counter, meter.standard(counter.name())?));
         port.errors.extend(ErrorCounter::ALL.into_iter().filter_map(read));
     }
     Some(())

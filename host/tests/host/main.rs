@@ -2,6 +2,7 @@
 
 mod captured;
 mod corpus;
+mod counters;
 mod fake_root;
 mod files;
 
