@@ -13,8 +13,8 @@ use std::{
 use futures::future::join_all;
 use railkeeper_core::{
     benchmark::{
-        Cause, Direction, Fault, Finding, Fleet, Grouping, Length, Measurement, Node, Pair, Severity, Site,
-        Step, Test, Traffic, Trouble, Verdict,
+        Cause, Direction, Fault, Fleet, Grouping, Length, Measurement, Node, Pair, Site, Step, Test, Traffic,
+        Trouble,
         judge::{self, Judge},
         schedule::{self, Meeting},
     },
@@ -75,8 +75,7 @@ pub async fn run(
         nodes.push(node);
     }
     if let Err(mistake) = tests.iter().try_for_each(Test::check) {
-        let findings = vec![Finding::new(Severity::Inconclusive, Cause::Refused, mistake.to_string())];
-        return Results { verdict: Verdict::of(&findings), findings, tests, nodes, measurements: Vec::new() };
+        return Results::nothing(Cause::Refused, mistake.to_string());
     }
 
     let fleet = Fleet::new(&nodes);

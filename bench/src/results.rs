@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use railkeeper_core::benchmark::{
-    Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge,
+    Cause, Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge,
 };
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,12 @@ impl Results {
     pub fn judge(tests: Vec<Test>, nodes: Vec<Node>, measurements: Vec<Measurement>) -> Self {
         let findings = judge::findings(&tests, &Fleet::new(&nodes), &measurements);
         Self { verdict: Verdict::of(&findings), findings, tests, nodes, measurements }
+    }
+
+    /// The results of a run that could not begin.
+    pub fn nothing(cause: Cause, message: impl Into<String>) -> Self {
+        let findings = vec![Finding::new(Severity::Inconclusive, cause, message)];
+        Self { verdict: Verdict::of(&findings), findings, ..Self::judge(Vec::new(), Vec::new(), Vec::new()) }
     }
 
     /// Takes in what was found outside the measurements. Such findings are causes, so they come first.

@@ -221,9 +221,8 @@ fn open(args: &Args) -> Result<(Station, Node)> {
             numa: known.and_then(|rail| rail.numa),
             // Like perftest, it measures whatever it is pointed at, and judges only when asked to.
             expected: args.expect,
-            uplink: None,
-            unavailable: None,
             name,
+            ..Rail::default()
         }
     };
     let hostname = fs::read_to_string("/proc/sys/kernel/hostname").context("cannot read the host's name")?;

@@ -133,7 +133,7 @@ impl fmt::Display for NumaNode {
 }
 
 /// Names a contention domain within its node.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct DomainId(pub String);
 

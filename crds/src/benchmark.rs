@@ -3,16 +3,17 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use railkeeper_core::{
-    benchmark::{Finding, RailSummary, Test, Verdict},
+    benchmark::{Finding, RailSummary, Span, Test, Verdict},
     labels::NodeSelector,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::conditions::Condition;
+use crate::{conditions::Condition, worker::WorkerSpec};
 
 const MOST_TESTS: usize = 32;
 const LONGEST_GATHER: u32 = 3600;
+const BAD_CONCURRENCY: &str = "write concurrency of 1 or more, or leave it out";
 const BAD_GATHER: &str = "write gatherSeconds from 1 to 3600, or leave it out for 120";
 
 /// What to measure, and where. An edit runs the benchmark again.
@@ -36,6 +37,13 @@ pub struct RailBenchmarkSpec {
     /// The nodes to test. All RDMA nodes by default.
     #[serde(default)]
     pub node_selector: NodeSelector,
+    /// Narrows the nodes to those of these names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 5000), inner(length(max = 253)))]
+    pub node_names: Vec<String>,
+    /// Nodes that may serve as the far end, when fewer than three are under test. Idle ones are taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partners: Option<NodeSelector>,
     /// What to measure. With no tests, it qualifies the nodes: RDMA-write bandwidth on each rail alone, then
     /// on rails together.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -47,6 +55,26 @@ pub struct RailBenchmarkSpec {
         {"rule": format!("self >= 1 && self <= {LONGEST_GATHER}"), "message": BAD_GATHER},
     ]))]
     pub gather_seconds: u32,
+    /// The most pairs of nodes that run at the same time. All of them by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self >= 1", "message": BAD_CONCURRENCY}]))]
+    pub concurrency: Option<u32>,
+    /// An earlier RailBenchmark. A rail that has lost a tenth of the rate that it had there fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub compare_with: Option<String>,
+    /// Deletes the benchmark and its results this long after its verdict, such as 24h. By default it stays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expire_after: Option<Span>,
+    /// Additions to the workers' pods.
+    #[serde(default, skip_serializing_if = "WorkerSpec::is_empty")]
+    pub worker: WorkerSpec,
+}
+
+impl Default for RailBenchmarkSpec {
+    fn default() -> Self {
+        serde_json::from_str("{}").expect("every field has a default")
+    }
 }
 
 fn default_gather_seconds() -> u32 {
@@ -57,6 +85,10 @@ impl RailBenchmarkSpec {
     /// Refuses what the API server refuses, for a benchmark that has not been through one.
     pub fn check(&self) -> Result<(), String> {
         self.node_selector.check()?;
+        self.partners.iter().try_for_each(NodeSelector::check)?;
+        if self.concurrency == Some(0) {
+            return Err(BAD_CONCURRENCY.to_owned());
+        }
         if self.tests.len() > MOST_TESTS {
             return Err(format!("{} tests are too many: write at most {MOST_TESTS}", self.tests.len()));
         }

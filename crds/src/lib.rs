@@ -9,6 +9,7 @@ mod node;
 mod policy;
 pub mod status;
 pub mod stored;
+pub mod worker;
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use std::{
 
 use futures::StreamExt;
 use railkeeper_core::{
-    benchmark::{Address, Outcome, Rail, cores::Cpu},
+    benchmark::{Address, Outcome, Rail, Verdict, cores::Cpu},
     rate::Gbps,
 };
 use tokio::{sync::mpsc, time::timeout};
@@ -135,7 +135,7 @@ async fn fleet(part_of_a0: Part) -> (Vec<Participant>, Used) {
                 numa: None,
                 expected: Some(Gbps(400.0)),
                 uplink: Some(Gbps(800.0)),
-                unavailable: None,
+                ..Rail::default()
             });
         }
         participants.push(Participant { node: Node::new(node, rails), workers });

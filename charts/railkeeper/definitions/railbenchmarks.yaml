@@ -43,6 +43,33 @@ spec:
             default: {}
             description: What to measure, and where. An edit runs the benchmark again.
             properties:
+              compareWith:
+                description: >-
+                  An earlier RailBenchmark. A rail that has lost a tenth of the rate that it had
+                  there fails.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              concurrency:
+                description: The most pairs of nodes that run at the same time. All of them by default.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+                x-kubernetes-validations:
+                - message: write concurrency of 1 or more, or leave it out
+                  rule: self >= 1
+              expireAfter:
+                description: >-
+                  Deletes the benchmark and its results this long after its verdict, such as 24h.
+                  By default it stays.
+                maxLength: 10
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: write duration as a whole number with one unit, such as 30s, 10m or 24h
+                  rule: self.matches('^[1-9][0-9]*(ms|s|m|h)$')
               gatherSeconds:
                 default: 120
                 description: >-
@@ -54,9 +81,65 @@ spec:
                 x-kubernetes-validations:
                 - message: write gatherSeconds from 1 to 3600, or leave it out for 120
                   rule: self >= 1 && self <= 3600
+              nodeNames:
+                description: Narrows the nodes to those of these names.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 5000
+                type: array
               nodeSelector:
                 default: {}
                 description: The nodes to test. All RDMA nodes by default.
+                properties:
+                  matchExpressions:
+                    description: Conditions on a node's labels.
+                    items:
+                      description: A condition on one label.
+                      properties:
+                        key:
+                          description: The label's name.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 5000
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a node must have, with these values.
+                    maxProperties: 64
+                    type: object
+                type: object
+              partners:
+                description: >-
+                  Nodes that may serve as the far end, when fewer than three are under test. Idle
+                  ones are taken.
+                nullable: true
                 properties:
                   matchExpressions:
                     description: Conditions on a node's labels.
@@ -111,11 +194,12 @@ spec:
                     between:
                       default: Nodes
                       description: >-
-                        Nodes pairs each rail with the same plane on another node. Rails pairs it with
-                        another rail of its own node, which is also what happens when there is only one
-                        node.
+                        Nodes pairs each rail with the same plane on another node, and AllPairs on
+                        every other node. Rails pairs it with another rail of its own node, which is also
+                        what happens when there is only one node.
                       enum:
                       - Nodes
+                      - AllPairs
                       - Rails
                       type: string
                     depth:
@@ -234,8 +318,8 @@ spec:
                       description: >-
                         Solo runs each rail alone. Together runs all of a node's rails at once.
                         SoloThenTogether runs each rail alone, then the rails of each domain, then one rail from
-                        every domain. The default is SoloThenTogether for bandwidth at one size, and
-                        otherwise Solo.
+                        every domain. The default is SoloThenTogether for bandwidth at one size
+                        (Together with AllPairs), and otherwise Solo.
                       enum:
                       - Solo
                       - Together
@@ -293,6 +377,41 @@ spec:
                       x-kubernetes-validations:
                       - message: write threads as up to 8 counts from 1 to 64, such as [1, 2, 4]
                         rule: self.all(n, n >= 1 && n <= 64)
+                    thresholds:
+                      description: >-
+                        Limits of your own, in place of those that come from the hardware and from
+                        look-alike nodes.
+                      properties:
+                        maxLatencyMicros:
+                          description: >-
+                            The highest median latency, in microseconds, at the test's smallest message
+                            size.
+                          format: double
+                          nullable: true
+                          type: number
+                          x-kubernetes-validations:
+                          - message: write a threshold above 0, or leave it out
+                            rule: self > 0.0
+                        minGbps:
+                          description: >-
+                            The least bandwidth of a rail by itself, in Gb/s, at the test's largest message
+                            size.
+                          format: double
+                          nullable: true
+                          type: number
+                          x-kubernetes-validations:
+                          - message: write a threshold above 0, or leave it out
+                            rule: self > 0.0
+                        minPercent:
+                          description: The least share of the expected rate, alone or in company.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                          x-kubernetes-validations:
+                          - message: write minPercent from 1 to 100, or leave it out
+                            rule: self >= 1 && self <= 100
+                      type: object
                     trafficClass:
                       description: "The traffic class. On RoCE v2 this is the IP type of service: four times the DSCP."
                       format: uint8
@@ -326,6 +445,59 @@ spec:
                       !has(self.queuePairs) && !has(self.depth) && !has(self.threads))
                 maxItems: 32
                 type: array
+              worker:
+                description: Additions to the workers' pods.
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels, such as a Kueue queue's name.
+                    maxProperties: 32
+                    type: object
+                  networks:
+                    description: >-
+                      Multus networks, as NAME or NAMESPACE/NAME. With these, workers do not use the
+                      host's network.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                  resources:
+                    additionalProperties:
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    description: >-
+                      Extended resources to reserve on each node while it is tested, such as another
+                      plugin's devices.
+                    maxProperties: 32
+                    type: object
+                  tolerations:
+                    description: The keys of taints to tolerate, beside those that the chart's workers do.
+                    items:
+                      description: As in a pod.
+                      properties:
+                        effect:
+                          description: NoSchedule, PreferNoSchedule or NoExecute. All of them by default.
+                          nullable: true
+                          type: string
+                        key:
+                          description: The taint's key.
+                          type: string
+                        operator:
+                          description: Equal or Exists.
+                          nullable: true
+                          type: string
+                        value:
+                          description: The taint's value, for Equal.
+                          nullable: true
+                          type: string
+                      required:
+                      - key
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
             type: object
           status:
             description: How far the benchmark has got, and what it found.
@@ -404,12 +576,21 @@ spec:
                       - HiddenContention
                       - SizeDip
                       - AboveExpected
+                      - MissingRail
+                      - PortBelowRate
+                      - PcieDowngraded
+                      - SmallMtu
+                      - LinkErrors
+                      - Congestion
+                      - ThinUplink
+                      - Regression
                       - Placement
                       - ThreadCount
                       - Skipped
                       - NothingMeasured
                       - OtherTraffic
                       - PollerStarved
+                      - FarNuma
                       - Memlock
                       - Unsupported
                       - Refused

@@ -72,6 +72,11 @@ impl Finding {
         self
     }
 
+    /// Whether the evidence is enough to act against its node, or its rails if it has any.
+    pub fn is_blame(&self) -> bool {
+        self.severity == Severity::Failure && self.node.is_some() && self.peer.is_none()
+    }
+
     /// Names both ends of a pair, and blames neither.
     pub fn between(self, pair: &Pair) -> Self {
         Self { peer: Some(pair.to.node.clone()), ..self.at([&pair.from]) }
@@ -100,6 +105,14 @@ pub enum Cause {
     HiddenContention,
     SizeDip,
     AboveExpected,
+    MissingRail,
+    PortBelowRate,
+    PcieDowngraded,
+    SmallMtu,
+    LinkErrors,
+    Congestion,
+    ThinUplink,
+    Regression,
     // The answers to experiments.
     Placement,
     ThreadCount,
@@ -108,6 +121,7 @@ pub enum Cause {
     NothingMeasured,
     OtherTraffic,
     PollerStarved,
+    FarNuma,
     Memlock,
     Unsupported,
     Refused,

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
+use super::Hardware;
 use crate::{
     ids::{DomainId, NumaNode, PciAddress, RailId},
     rate::Gbps,
@@ -18,11 +19,17 @@ pub struct Node {
     pub rails: Vec<Rail>,
     /// It serves as the far end for other nodes, and is not under test itself.
     pub partner_only: bool,
+    /// What it has in common with the nodes that it may be compared with, beside the model of its NICs.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub kind: String,
+    /// How many rails its policy says that it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_rails: Option<u32>,
 }
 
 impl Node {
     pub fn new(name: impl Into<String>, rails: Vec<Rail>) -> Self {
-        Self { name: name.into(), rails, partner_only: false }
+        Self { name: name.into(), rails, partner_only: false, kind: String::new(), expected_rails: None }
     }
 
     pub fn available(&self) -> impl Iterator<Item = &Rail> {
@@ -35,7 +42,7 @@ impl Node {
 }
 
 /// A rail, as far as a benchmark needs to know it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rail {
     /// A software device may have no PCI function.
@@ -53,6 +60,15 @@ pub struct Rail {
     pub uplink: Option<Gbps>,
     /// Why it cannot be tested, such as "pod default/train-0 holds it". It is reported as skipped.
     pub unavailable: Option<String>,
+    /// The fabric's switch that it is cabled to, if the wiring is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaf: Option<String>,
+    /// Its rate alone in the earlier run that this one is compared with.
+    #[serde(default, rename = "earlierGbps", skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Gbps>,
+    /// Missing if no worker had the rail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hardware: Option<Hardware>,
 }
 
 impl Rail {
@@ -64,7 +80,7 @@ impl Rail {
 }
 
 /// One rail of one node.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Site {
     pub node: String,
     pub rail: String,

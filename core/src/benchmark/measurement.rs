@@ -9,10 +9,10 @@ use super::{
     latency::Latency,
     series::{Series, Swing},
 };
-use crate::{ids::NumaNode, rate::Gbps};
+use crate::{counters::Counters, ids::NumaNode, rate::Gbps};
 
 /// Two rails that exchange traffic. `from` posts the operations, so a read's bytes travel towards it.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Pair {
     pub from: Site,
     pub to: Site,
@@ -45,6 +45,26 @@ pub enum Grouping {
     All,
 }
 
+/// Why a step is run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Purpose {
+    /// The test asks for it.
+    #[default]
+    Planned,
+    /// To find which end of a pair is at fault. The fabric is nearly idle meanwhile.
+    Retest,
+    /// The same, for long enough to show a swing.
+    LongLook,
+    /// To find which rails contend, and where.
+    Search,
+}
+
+impl Purpose {
+    pub fn is_planned(&self) -> bool {
+        *self == Self::Planned
+    }
+}
+
 /// Traffic that is measured over one common window.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -57,6 +77,8 @@ pub struct Step {
     pub placement: Placement,
     /// A test that runs both ways has each pair and its reverse.
     pub pairs: Vec<Pair>,
+    #[serde(default, skip_serializing_if = "Purpose::is_planned")]
+    pub purpose: Purpose,
 }
 
 impl fmt::Display for Step {
@@ -116,6 +138,22 @@ pub struct Flow {
     pub port_mtus: [u32; 2],
     pub pollers: Vec<Poller>,
     pub target_pollers: Vec<Poller>,
+    /// The counters of the two ports. A first, short look does without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counters: Option<Box<[Readings; 2]>>,
+}
+
+/// A port's counters at the start and at the end of a step.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Readings {
+    pub before: Counters,
+    pub after: Counters,
+}
+
+impl Readings {
+    pub fn counted(&self) -> Counters {
+        self.after.since(&self.before)
+    }
 }
 
 impl Flow {
@@ -136,6 +174,11 @@ impl Flow {
             port_mtus: [first.port_mtu, first_target.port_mtu],
             pollers: initiators().map(|end| end.poller.clone()).collect(),
             target_pollers: threads.iter().map(|(_, target)| target.poller.clone()).collect(),
+            counters: first
+                .counters
+                .clone()
+                .zip(first_target.counters.clone())
+                .map(|ends| Box::new(ends.into())),
         })
     }
 
@@ -184,4 +227,5 @@ pub struct Outcome {
     pub uncertainty: f64,
     pub latency: Option<Latency>,
     pub series: Series,
+    pub counters: Option<Readings>,
 }

@@ -8,6 +8,7 @@ mod experiments;
 mod finding;
 mod fleet;
 pub mod gid;
+mod hardware;
 pub mod judge;
 pub mod latency;
 mod measurement;
@@ -19,14 +20,17 @@ mod summary;
 mod test;
 #[cfg(test)]
 mod testing;
+mod thresholds;
 mod traffic;
 mod units;
 
 pub use finding::{Cause, Fault, Finding, Severity, Verdict};
 pub use fleet::{Fleet, Node, Rail, Site};
-pub use measurement::{Flow, Grouping, Measurement, Outcome, Pair, Poller, Step, Trouble};
+pub use hardware::{Downgraded, Hardware};
+pub use measurement::{Flow, Grouping, Measurement, Outcome, Pair, Poller, Purpose, Readings, Step, Trouble};
 pub use needs::Needs;
 pub use summary::RailSummary;
 pub use test::{Between, Direction, InvalidTest, Measure, Operation, Placement, Rails, Sweep, Test, Wait};
+pub use thresholds::Thresholds;
 pub use traffic::{Address, Length, Role, Traffic};
 pub use units::{Size, Span};

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Between, Direction, Fleet, Grouping, Measure, Node, Pair, Placement, Rail, Rails, Step, Test};
+use super::{
+    Between, Direction, Fleet, Grouping, Measure, Node, Pair, Placement, Purpose, Rail, Rails, Step, Test,
+};
 
 /// Steps that run one after another, on one or two nodes.
 #[derive(Debug, Clone, PartialEq)]
@@ -150,7 +152,15 @@ fn steps(index: usize, test: &Test, fleet: &Fleet, pairs: &[Pair]) -> Vec<Step> 
                     // It takes two to share a core.
                     let lonely = placement == Placement::SharedCore && group.len() == 1;
                     let threads = if lonely { threads.max(2) } else { threads };
-                    let step = Step { test: index, grouping, size, threads, placement, pairs: pairs.clone() };
+                    let step = Step {
+                        test: index,
+                        grouping,
+                        size,
+                        threads,
+                        placement,
+                        pairs: pairs.clone(),
+                        purpose: Purpose::Planned,
+                    };
                     if !(lonely && steps.contains(&step)) {
                         steps.push(step);
                     }

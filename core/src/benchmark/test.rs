@@ -5,7 +5,7 @@ use std::iter;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Length, Size, Span, Traffic};
+use super::{Length, Size, Span, Thresholds, Traffic};
 
 // The API server's rules and `Test::check` refuse the same mistakes, in the same words.
 pub(super) const SIZE: &str = "write a size from 0 to 8Mi, such as 4096, 64Ki or 1Mi";
@@ -60,14 +60,14 @@ pub struct Test {
     pub sweep: Option<Sweep>,
     /// Solo runs each rail alone. Together runs all of a node's rails at once. SoloThenTogether runs each
     /// rail alone, then the rails of each domain, then one rail from every domain. The default is
-    /// SoloThenTogether for bandwidth at one size, and otherwise Solo.
+    /// SoloThenTogether for bandwidth at one size (Together with AllPairs), and otherwise Solo.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rails: Option<Rails>,
     /// OneWay, or BothWays at once.
     #[serde(default)]
     pub direction: Direction,
-    /// Nodes pairs each rail with the same plane on another node. Rails pairs it with another rail of
-    /// its own node, which is also what happens when there is only one node.
+    /// Nodes pairs each rail with the same plane on another node, and AllPairs on every other node. Rails
+    /// pairs it with another rail of its own node, which is also what happens when there is only one node.
     #[serde(default)]
     pub between: Between,
     /// Queue pairs for each polling thread. The default is 2 for bandwidth, 4 for message rate and 1 for
@@ -120,6 +120,9 @@ pub struct Test {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 3))]
     pub placements: Vec<Placement>,
+    /// Limits of your own, in place of those that come from the hardware and from look-alike nodes.
+    #[serde(default, skip_serializing_if = "Thresholds::is_empty")]
+    pub thresholds: Thresholds,
 }
 
 /// The ends of a range of message sizes.
@@ -176,6 +179,7 @@ pub enum Direction {
 pub enum Between {
     #[default]
     Nodes,
+    AllPairs,
     Rails,
 }
 
@@ -203,6 +207,7 @@ pub struct InvalidTest(pub &'static str);
 impl Test {
     /// Refuses what the schema's rules refuse.
     pub fn check(&self) -> Result<(), InvalidTest> {
+        self.thresholds.check()?;
         let outside = |value: Option<u32>, most| value.is_some_and(|value| value == 0 || value > most);
         let sweep = self.sweep.clone().unwrap_or_default();
         let streams = self.direction == Direction::BothWays
@@ -249,7 +254,11 @@ impl Test {
 
     pub fn rails(&self) -> Rails {
         let qualifies = self.measure == Measure::Bandwidth && self.sweep.is_none();
-        self.rails.unwrap_or(if qualifies { Rails::SoloThenTogether } else { Rails::Solo })
+        self.rails.unwrap_or(match self.between {
+            _ if !qualifies => Rails::Solo,
+            Between::AllPairs => Rails::Together,
+            Between::Nodes | Between::Rails => Rails::SoloThenTogether,
+        })
     }
 
     /// What the engine is to send at one size, with the defaults filled in.

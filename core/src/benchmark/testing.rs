@@ -20,7 +20,6 @@ pub fn node(name: &str, rails: u32) -> Node {
     let rail = |plane: u32| {
         let switch = format!("0000:{}1:00.0", 4 + plane / 2 * 4);
         Rail {
-            id: None,
             name: plane.to_string(),
             plane,
             switch: switch.parse().ok(),
@@ -28,7 +27,7 @@ pub fn node(name: &str, rails: u32) -> Node {
             numa: Some(NumaNode(plane / 2)),
             expected: Some(Gbps(400.0)),
             uplink: Some(Gbps(400.0)),
-            unavailable: None,
+            ..Rail::default()
         }
     };
     Node::new(name, (0..rails).map(rail).collect())

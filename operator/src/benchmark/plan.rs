@@ -115,7 +115,7 @@ pub fn describe(name: &str, report: &NodeReport, crew: &Crew) -> (Node, Vec<Find
                 .iter()
                 .find(|domain| domain.id == rail.domain)
                 .and_then(|domain| domain.uplink),
-            unavailable: None,
+            ..Rail::default()
         };
         let site = node.site(&described);
         described.unavailable = if let Some(failure) = &rail.failure {

@@ -11,7 +11,7 @@ use kube::{
 use railkeeper_bench::{Held, Participant, Progress, Results};
 use railkeeper_core::{
     allocation::NodeReport,
-    benchmark::{Cause, Finding, Severity, Verdict},
+    benchmark::{Cause, Finding, Severity},
 };
 use railkeeper_crds::{
     Phase, RailBenchmark, StoredResults,
@@ -60,7 +60,7 @@ pub async fn conduct(
             .and_then(|benchmark| benchmark.spec.check().map(|()| benchmark));
         let benchmark = match checked {
             Ok(benchmark) => benchmark,
-            Err(mistake) => return run.reporter.complete(&nothing(Cause::Refused, mistake), None),
+            Err(mistake) => return run.reporter.complete(&Results::nothing(Cause::Refused, mistake), None),
         };
         let mut results = run.measure(benchmark, &mut turn).await;
         run.remove_workers().await;
@@ -81,18 +81,6 @@ pub async fn conduct(
     run.wait_until_workers_are_gone().await;
 }
 
-/// The results of a run that could not begin.
-fn nothing(cause: Cause, message: String) -> Results {
-    let findings = vec![Finding::new(Severity::Inconclusive, cause, message)];
-    Results {
-        verdict: Verdict::of(&findings),
-        findings,
-        tests: Vec::new(),
-        nodes: Vec::new(),
-        measurements: Vec::new(),
-    }
-}
-
 struct Run<'a> {
     context: &'a Context,
     uid: String,
@@ -106,7 +94,7 @@ impl<'a> Run<'a> {
         let selected = nodes.iter().filter(|node| benchmark.spec.node_selector.matches(node.labels()));
         let mut names: Vec<String> = selected.map(|node| node.name_any()).collect();
         if names.is_empty() {
-            return nothing(Cause::NothingMeasured, "its nodeSelector matches no node".to_owned());
+            return Results::nothing(Cause::NothingMeasured, "its nodeSelector matches no node".to_owned());
         }
         let mut rail_nodes = self.context.fleet.rail_nodes.clone();
         let all_report = async {
@@ -120,7 +108,7 @@ impl<'a> Run<'a> {
             names.extract_if(.., |name| self.with_report(name, |_| ()).is_none()).collect();
         names.retain(|name| self.with_report(name, |report| report.summary.rails > 0) == Some(true));
         if names.is_empty() {
-            return nothing(
+            return Results::nothing(
                 Cause::NothingMeasured,
                 format!("no agent reports an RDMA device on its nodes: {selected}"),
             );
