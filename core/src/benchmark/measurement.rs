@@ -178,7 +178,7 @@ impl Flow {
                 .counters
                 .clone()
                 .zip(first_target.counters.clone())
-                .map(|ends| Box::new(ends.into())),
+                .map(|(here, there)| Box::new([*here, *there])),
         })
     }
 
@@ -227,5 +227,5 @@ pub struct Outcome {
     pub uncertainty: f64,
     pub latency: Option<Latency>,
     pub series: Series,
-    pub counters: Option<Readings>,
+    pub counters: Option<Box<Readings>>,
 }
