@@ -89,6 +89,7 @@ impl Flags {
     pub fn test(&self, between: Between) -> Result<Test> {
         let latency = self.measure == Measure::Latency;
         let test = Test {
+            thresholds: Default::default(),
             operation: self.operation,
             measure: self.measure,
             // Scripts spell out values that are the only ones possible.
