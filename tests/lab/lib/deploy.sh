@@ -34,7 +34,7 @@ deploy() {
         on_every_node ln -sf "$(share_file "$binary")" /usr/local/bin/railkeeper
         say "installing the chart"
         in_lab helm upgrade --install railkeeper "$chart" --namespace railkeeper --create-namespace \
-            --values "$LAB/values.yaml" --set-string image.tag="$tag" --history-max 3 >/dev/null
+            --values "$LAB/values.yaml" --set-string image.tag="$tag" --history-max 3 --force-conflicts >/dev/null
     fi
     in_lab kubectl wait crd/railpolicies.railkeeper.dev --for=condition=Established >/dev/null
     in_lab kubectl apply --filename "$LAB/policy.yaml" >/dev/null
