@@ -7,7 +7,7 @@ mod coordinator;
 pub mod direct;
 mod results;
 mod service;
-mod wire;
+pub mod wire;
 #[cfg(feature = "worker")]
 pub mod worker;
 

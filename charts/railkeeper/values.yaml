@@ -3,6 +3,8 @@ image:
   repository: railkeeper
   # The chart's appVersion by default.
   tag: ""
+  # Such as sha256:…, to pin the image whatever its tag.
+  digest: ""
   pullPolicy: IfNotPresent
   # As in a pod: [{name: my-secret}]
   pullSecrets: []
@@ -10,6 +12,16 @@ image:
 # Whether a node that no RailPolicy selects offers railkeeper.dev/heavy and railkeeper.dev/light.
 # With false it offers nothing, and only observes.
 defaultPools: true
+
+logs:
+  # text or json
+  format: text
+  # error, warn, info, debug or trace
+  level: info
+
+# Whether the API server holds the agents and the operator to their own objects, and keeps
+# railkeeper.dev/probe for benchmark workers.
+admissionPolicies: true
 
 agent:
   # The kubelet's --root-dir.
@@ -28,6 +40,9 @@ agent:
     limits: {memory: 256Mi}
 
 operator:
+  # One leads, and the others stand by.
+  replicas: 2
+  priorityClassName: ""
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []

@@ -4,7 +4,9 @@
 mod agent;
 #[cfg(feature = "rdma")]
 mod bench;
+mod clean_up;
 mod cluster;
+mod logs;
 mod nodes;
 mod operator;
 mod output;
@@ -44,6 +46,8 @@ enum Command {
     Agent(agent::Args),
     /// Apply policies and run benchmarks (the chart runs this)
     Operator(operator::Args),
+    /// Remove the taints, conditions and workers that an uninstalled railkeeper has left (the chart runs this)
+    CleanUp(clean_up::Args),
     /// Drive a pod's rails for a benchmark (the operator runs this)
     #[cfg(feature = "rdma")]
     Worker(worker::Args),
@@ -58,6 +62,7 @@ async fn main() -> ExitCode {
         #[cfg(feature = "rdma")]
         Command::Agent(args) => agent::run(args).await,
         Command::Operator(args) => operator::run(args).await,
+        Command::CleanUp(args) => clean_up::run(args).await,
         Command::Report(args) => report::run(args).await,
         #[cfg(feature = "rdma")]
         Command::Bench(args) => bench::run(*args).await,

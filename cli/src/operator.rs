@@ -12,6 +12,9 @@ pub struct Args {
     /// Where workers run, and results are stored
     #[arg(long, env = "POD_NAMESPACE")]
     namespace: String,
+    /// The pod that it runs in, by which name it holds the Lease
+    #[arg(long, env = "POD_NAME")]
+    pod: String,
     /// The address at which workers reach the operator
     #[arg(long, env = "POD_IP")]
     address: IpAddr,
@@ -30,10 +33,12 @@ pub struct Args {
 }
 
 pub async fn run(
-    Args { namespace, address, port, node_selector, default_pools, worker_pod }: Args,
+    Args { namespace, pod, address, port, node_selector, default_pools, worker_pod }: Args,
 ) -> Result<ExitCode> {
     let worker_pod = serde_json::from_str(&worker_pod).context("--worker-pod is not a pod spec")?;
     let options =
-        Options { namespace, address: (address, port).into(), node_selector, default_pools, worker_pod };
-    service::run(railkeeper_operator::run(cluster::connect().await?, options)).await
+        Options { namespace, pod, address: (address, port).into(), node_selector, default_pools, worker_pod };
+    let stop = service::start()?;
+    railkeeper_operator::run(cluster::connect().await?, options, stop).await?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -9,6 +9,7 @@ use railkeeper_core::allocation::{Ledger, NodeReport};
 use railkeeper_crds::{
     RailNode, RailNodeStatus,
     conditions::{self, HOLDERS_TRACED, RAILS_HEALTHY, READY, State, some_of},
+    retry::Retry,
 };
 use tokio::{sync::watch, time::sleep};
 
@@ -16,7 +17,6 @@ use crate::{OwnNode, desk::Desk, discovery::Outcome};
 
 /// The kubelet hears of a change first, and a burst of grants costs one write.
 const SETTLE: Duration = Duration::from_millis(200);
-const RETRY: Duration = Duration::from_secs(5);
 
 pub async fn report(
     api: Api<DeserializeGuard<RailNode>>,
@@ -27,14 +27,14 @@ pub async fn report(
     mut unserved: watch::Receiver<BTreeMap<String, String>>,
 ) -> Result<()> {
     let mut changes = desk.changes();
-    let mut has_failed = false;
+    let mut retry = Retry::default();
     loop {
         tokio::select! {
             changed = changes.changed() => changed?,
             changed = outcome.changed() => changed?,
             changed = unserved.changed() => changed?,
             () = own_node.changed() => {}
-            () = sleep(RETRY), if has_failed => {}
+            () = retry.due() => {}
         }
         sleep(SETTLE).await;
         changes.mark_unchanged();
@@ -63,10 +63,11 @@ pub async fn report(
             );
             RailNodeStatus { observed_generation: generation, conditions, report }
         };
-        has_failed = before != Some(&status)
+        let has_failed = before != Some(&status)
             && (railkeeper_crds::status::write(&api, &node, &status).await)
                 .inspect_err(|error| tracing::warn!("cannot write the status of RailNode {name}: {error}"))
                 .is_err();
+        retry.note(!has_failed);
     }
 }
 

@@ -1,6 +1,8 @@
 //! The controllers for RailPolicy and RailBenchmark.
 
 mod benchmark;
+mod clean_up;
+mod election;
 mod policy;
 
 use std::net::SocketAddr;
@@ -14,11 +16,16 @@ use kube::{
 };
 use railkeeper_crds::{RailNode, mirror::Mirror};
 
+pub use self::clean_up::clean_up;
+use self::election::Election;
+
 const WRITES_AT_ONCE: usize = 32;
 
 pub struct Options {
     /// Where workers run, and results are stored.
     pub namespace: String,
+    /// The name of this pod, which is its name in the election.
+    pub pod: String,
     /// Where workers reach this process.
     pub address: SocketAddr,
     /// The label selector of the nodes that have an agent.
@@ -36,8 +43,26 @@ struct Fleet {
     rail_nodes: Mirror<DeserializeGuard<RailNode>>,
 }
 
+/// Stands by until it is elected, and then leads until it is told to stop, is replaced, or cannot go on.
+pub async fn run(client: Client, options: Options, stop: impl Future<Output = ()>) -> Result<()> {
+    let election = Election::new(client, &options.namespace, options.pod.clone());
+    let serve = async {
+        election.win().await;
+        tokio::select! {
+            result = lead(election.client(), options) => result,
+            lost = election.keep() => Err(lost),
+        }
+    };
+    let result = tokio::select! {
+        result = serve => result,
+        () = stop => Ok(()),
+    };
+    election.resign().await;
+    result
+}
+
 /// Runs until a controller cannot go on.
-pub async fn run(client: Client, options: Options) -> Result<()> {
+async fn lead(client: Client, options: Options) -> Result<()> {
     let nodes = Mirror::new(Api::all(client.clone()), Config::default().labels(&options.node_selector));
     let rail_nodes = Mirror::new(Api::all(client.clone()), Config::default());
     let fleet = Fleet { nodes: nodes.filled().await, rail_nodes: rail_nodes.filled().await };

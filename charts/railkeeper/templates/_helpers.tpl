@@ -11,7 +11,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{- define "railkeeper.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+{{- $name := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) -}}
+image: {{ list $name .Values.image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -30,6 +31,11 @@ capabilities: {drop: [ALL], add: {{ toJson . }}}
 {{- end }}
 {{- end }}
 
+{{- define "railkeeper.logEnv" -}}
+- {name: RAILKEEPER_LOG_FORMAT, value: {{ (.Values.logs).format | default "text" }}}
+- {name: RAILKEEPER_LOG_LEVEL, value: {{ (.Values.logs).level | default "info" }}}
+{{- end }}
+
 {{/* The operator adds the node, the resources, the arguments and a token to this. */}}
 {{- define "railkeeper.workerPod" -}}
 serviceAccountName: railkeeper-worker
@@ -43,8 +49,14 @@ tolerations: {{ toJson .Values.worker.tolerations }}
 containers:
   - name: worker
     {{- include "railkeeper.image" . | nindent 4 }}
+    env: {{- include "railkeeper.logEnv" . | nindent 6 }}
     securityContext:
       # IPC_LOCK lifts the memlock limit, and is effective only for root.
       runAsUser: 0
       {{- include "railkeeper.confined" (list "IPC_LOCK") | nindent 6 }}
+{{- end }}
+
+{{/* Every node may have the taint that only the operator, or the clean-up, would remove. */}}
+{{- define "railkeeper.operatorTolerations" -}}
+{{ append (.Values.operator.tolerations | default list) (dict "key" "railkeeper.dev/failed" "operator" "Exists") | toJson }}
 {{- end }}

@@ -27,6 +27,7 @@ spec:
           {{- include "railkeeper.image" . | nindent 10 }}
           args: [agent]
           env:
+            {{- include "railkeeper.logEnv" . | nindent 12 }}
             {{- include "railkeeper.fieldEnv" (dict "NODE_NAME" "spec.nodeName" "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace") | indent 12 }}
           resources: {{ toJson .Values.agent.resources }}
           terminationMessagePolicy: FallbackToLogsOnError

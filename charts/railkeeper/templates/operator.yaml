@@ -5,8 +5,8 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "railkeeper.labels" . | nindent 4 }}
 spec:
-  replicas: 1
-  # Two operators would each run every benchmark.
+  replicas: {{ .Values.operator.replicas }}
+  # All at once, so that an upgrade restarts a running benchmark once, and not at each change of leader.
   strategy: {type: Recreate}
   selector:
     matchLabels: {{- include "railkeeper.selector" "operator" | nindent 6 }}
@@ -16,9 +16,18 @@ spec:
     spec:
       serviceAccountName: railkeeper-operator
       enableServiceLinks: false
+      priorityClassName: {{ .Values.operator.priorityClassName | default "" | quote }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "railkeeper.selector" "operator" | nindent 20 }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       nodeSelector: {{ toJson .Values.operator.nodeSelector }}
-      tolerations: {{ toJson .Values.operator.tolerations }}
+      tolerations: {{ include "railkeeper.operatorTolerations" . }}
       containers:
         - name: operator
           {{- include "railkeeper.image" . | nindent 10 }}
@@ -31,9 +40,10 @@ spec:
             - --default-pools={{ .Values.defaultPools }}
             - {{ printf "--node-selector=%s" (join "," $terms) | quote }}
           env:
+            {{- include "railkeeper.logEnv" . | nindent 12 }}
             - name: RAILKEEPER_WORKER_POD
               value: {{ include "railkeeper.workerPod" . | fromYaml | toJson | quote }}
-            {{- include "railkeeper.fieldEnv" (dict "POD_IP" "status.podIP" "POD_NAMESPACE" "metadata.namespace") | indent 12 }}
+            {{- include "railkeeper.fieldEnv" (dict "POD_IP" "status.podIP" "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace") | indent 12 }}
           ports:
             - {name: workers, containerPort: 7443}
           resources: {{ toJson .Values.operator.resources }}
@@ -41,6 +51,18 @@ spec:
           securityContext:
             runAsNonRoot: true
             {{- include "railkeeper.confined" list | nindent 12 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: railkeeper-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "railkeeper.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "railkeeper.selector" "operator" | nindent 6 }}
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

@@ -10,7 +10,8 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use k8s_openapi::api::resource::v1::ResourceSlice;
 use kube::{Api, Client, api::ListParams};
-use tokio::{sync::watch, time::sleep};
+use railkeeper_crds::retry::Retry;
+use tokio::sync::watch;
 
 pub use self::cdi::CdiFolder;
 use self::server::Driver;
@@ -65,6 +66,7 @@ impl Dra {
 
     async fn wait_for_the_api(&self) {
         let slices: Api<ResourceSlice> = Api::all(self.client.clone());
+        let (mut retry, mut offers) = (Retry::default(), self.desk.offers());
         while let Err(error) = slices.list(&ListParams::default().limit(1)).await {
             let problem = match error {
                 kube::Error::Api(status) if status.is_not_found() => {
@@ -73,8 +75,11 @@ impl Dra {
                 }
                 error => error.to_string(),
             };
-            self.unserved.set(SLICES, Some(problem).filter(|_| self.desk.offers().borrow().has_dra_pool()));
-            sleep(RETRY).await;
+            self.unserved.set(SLICES, Some(problem).filter(|_| offers.borrow_and_update().has_dra_pool()));
+            tokio::select! {
+                () = retry.pause() => {}
+                Ok(()) = offers.changed() => {}
+            }
         }
     }
 }

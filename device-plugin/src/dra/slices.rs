@@ -15,10 +15,10 @@ use railkeeper_core::{
     allocation::{self, Attribute, Device},
     pool::DRIVER,
 };
-use railkeeper_crds::mirror::Mirror;
+use railkeeper_crds::{mirror::Mirror, retry::Retry};
 use tokio::time::sleep;
 
-use super::{Dra, RETRY, SLICES, claims::slice_pool};
+use super::{Dra, SLICES, claims::slice_pool};
 
 const DEVICES_PER_SLICE: usize = 128;
 /// Lets the watch show our own writes before the next comparison.
@@ -36,6 +36,7 @@ pub async fn publish(dra: &Dra) -> Result<()> {
     let fields = format!("spec.nodeName={},spec.driver={DRIVER}", dra.node);
     let mut existing = Mirror::new(api.clone(), Config::default().fields(&fields)).filled().await;
     let mut news = dra.desk.changes();
+    let mut retry = Retry::default();
     loop {
         news.mark_unchanged();
         let pools = {
@@ -45,14 +46,15 @@ pub async fn publish(dra: &Dra) -> Result<()> {
         let changes = plan(&dra.node, &pools, &existing.all());
         let is_idle = changes == Changes::default();
         let problem = apply(dra, &api, changes).await.err().map(|error| error.to_string());
-        dra.unserved.set(SLICES, problem.clone());
+        retry.note(problem.is_none());
+        dra.unserved.set(SLICES, problem);
         if !is_idle {
             sleep(AFTER_WRITING).await;
         }
         tokio::select! {
             changed = news.changed() => changed?,
             () = existing.changed() => {}
-            () = sleep(RETRY), if problem.is_some() => {}
+            () = retry.due() => {}
         }
     }
 }

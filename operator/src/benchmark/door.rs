@@ -14,22 +14,30 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::{Api, Client, api::PostParams};
 use railkeeper_bench::Arrival;
-use tokio::{net::TcpListener, sync::mpsc};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, mpsc},
+};
 use tonic::{
     Status,
     transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming},
 };
 
+use crate::WRITES_AT_ONCE;
+
 /// Both the certificate's name and the token's audience, so that the token is of no use anywhere else.
 pub const AUDIENCE: &str = "railkeeper-operator";
 const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
 const KEEPALIVE: Duration = Duration::from_secs(30);
+const HANDSHAKE_WITHIN: Duration = Duration::from_secs(30);
 
 /// A run's arrivals, each with its pod's UID.
 pub type Lobby = mpsc::UnboundedSender<Arrival<String>>;
 
 pub struct Door {
     reviews: Api<TokenReview>,
+    /// Callers are unknown until their review, so their number must not decide the load on the API server.
+    reviewing: Semaphore,
     /// By pod UID.
     expected: Mutex<HashMap<String, Lobby>>,
 }
@@ -44,11 +52,16 @@ impl Door {
             rcgen::generate_simple_self_signed([AUDIENCE.to_owned()]).context("cannot make a certificate")?;
         let certificate = made.cert.pem();
         let tls = ServerTlsConfig::new()
-            .identity(Identity::from_pem(&certificate, made.signing_key.serialize_pem()));
+            .identity(Identity::from_pem(&certificate, made.signing_key.serialize_pem()))
+            .timeout(HANDSHAKE_WITHIN);
         let listener =
             TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
 
-        let door = Arc::new(Self { reviews: Api::all(client), expected: Mutex::default() });
+        let door = Arc::new(Self {
+            reviews: Api::all(client),
+            reviewing: Semaphore::new(WRITES_AT_ONCE),
+            expected: Mutex::default(),
+        });
         let (guard, usher) = (door.clone(), door.clone());
         let (service, mut arrivals) =
             railkeeper_bench::service(move |token| guard.clone().authenticate(token));
@@ -89,6 +102,7 @@ impl Door {
         if token.is_empty() || self.expected().is_empty() {
             return Err(refusal());
         }
+        let _turn = self.reviewing.acquire().await;
         let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.to_owned()]), token: Some(token) };
         let review = self
             .reviews

@@ -16,7 +16,7 @@ use kube::{
     core::DeserializeGuard,
     runtime::watcher::Config,
 };
-use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, mirror::Mirror};
+use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, mirror::Mirror, retry::Retry};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -25,26 +25,25 @@ use crate::{Fleet, WRITES_AT_ONCE};
 
 /// Lets a burst of changes, our own included, arrive before the next pass.
 const BETWEEN_PASSES: Duration = Duration::from_millis(200);
-const RETRY: Duration = Duration::from_secs(5);
 
 pub async fn run(client: Client, mut fleet: Fleet, default_pools: bool) -> Infallible {
     let policy_api: Api<DeserializeGuard<RailPolicy>> = Api::all(client.clone());
     let node_api: Api<DeserializeGuard<RailNode>> = Api::all(client);
     let mut policies = Mirror::new(policy_api.clone(), Config::default()).filled().await;
+    let mut retry = Retry::default();
     loop {
         let seen =
             Seen { nodes: fleet.nodes.all(), rail_nodes: fleet.rail_nodes.all(), policies: policies.all() };
         let writes = plan::advance(&seen, default_pools, Timestamp::now());
         let outcomes = stream::iter(writes).map(|write| apply(&node_api, &policy_api, write));
-        let all_written =
-            outcomes.buffer_unordered(WRITES_AT_ONCE).fold(true, async |all, one| all && one).await;
+        retry.note(outcomes.buffer_unordered(WRITES_AT_ONCE).fold(true, async |all, one| all && one).await);
 
         sleep(BETWEEN_PASSES).await;
         tokio::select! {
             () = fleet.nodes.changed() => {}
             () = fleet.rail_nodes.changed() => {}
             () = policies.changed() => {}
-            () = sleep(RETRY), if !all_written => {}
+            () = retry.due() => {}
         }
     }
 }
@@ -90,5 +89,5 @@ async fn update(api: &Api<DeserializeGuard<RailNode>>, node: &RailNode) -> kube:
     // The API server would keep the null. Removing works only on a field that is there, hence both steps.
     patch.extend(policy.is_none().then(|| json!({"op": "remove", "path": "/spec/policy"})));
     let patch = Patch::<()>::Json(serde_json::from_value(json!(patch)).map_err(kube::Error::SerdeError)?);
-    api.patch(&node.name_any(), &PatchParams::default(), &patch).await.map(drop)
+    api.patch_metadata(&node.name_any(), &PatchParams::default(), &patch).await.map(drop)
 }
