@@ -6,12 +6,11 @@ use railkeeper_tests::{
     benchmark,
     cluster::{self, each},
     lab::{self, NODES, eventually},
+    operator::WORKERS,
     perftest::{self, Flow},
     pod::{self, HEAVY, LIGHT, Pod},
 };
 use serde_json::{Value, json};
-
-const WORKERS: &str = "pods -n railkeeper -l app.kubernetes.io/component=worker";
 
 fn wait_until_no_worker_is_left() {
     lab::until_prints(&format!("kubectl get {WORKERS} -o name"), "");

@@ -2,12 +2,15 @@
 
 mod allocation;
 mod benchmarks;
+mod chaos;
 mod chart;
 mod dra;
 mod dra_faults;
 mod engine;
 mod health;
+mod lifecycle;
 mod manifests;
 mod other_plugins;
 mod policies;
+mod privileges;
 mod restarts;

@@ -115,10 +115,12 @@ pub fn agent_pid(node: &str) -> String {
 /// The name of the agent's pod on a node.
 #[track_caller]
 pub fn agent(node: &str) -> String {
-    let pods = get(&format!(
-        "pods -n railkeeper -l app.kubernetes.io/component=agent --field-selector spec.nodeName={node}"
-    ));
-    pods["items"][0]["metadata"]["name"].as_str().unwrap().to_owned()
+    eventually("the agent has a pod", || {
+        let pods = get(&format!(
+            "pods -n railkeeper -l app.kubernetes.io/component=agent --field-selector spec.nodeName={node}"
+        ));
+        pods["items"][0]["metadata"]["name"].as_str().map(str::to_owned)
+    })
 }
 
 /// Deletes the agent's pod on a node, and gives the name of the next once that runs.

@@ -3,7 +3,7 @@
 use std::{
     io::Write,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, Output, Stdio},
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -28,6 +28,15 @@ pub struct Ran {
 }
 
 impl Ran {
+    pub fn of(command: String, output: Output) -> Self {
+        Self {
+            command,
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+
     pub fn succeeded(&self) -> bool {
         self.code == Some(0)
     }
@@ -60,13 +69,7 @@ pub fn lab(arguments: &[&str], input: &str) -> Ran {
         .expect("cannot start tests/lab/lab");
     // A command that fails early does not read its input, and says why itself.
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-    let output = child.wait_with_output().unwrap();
-    Ran {
-        command: format!("lab {}", arguments.join(" ")),
-        code: output.status.code(),
-        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
-    }
+    Ran::of(format!("lab {}", arguments.join(" ")), child.wait_with_output().unwrap())
 }
 
 /// A shell command beside the cluster, with `kubectl`, `helm` and `railkeeper`.

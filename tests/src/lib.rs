@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod engine;
 pub mod examples;
 pub mod lab;
+pub mod operator;
 pub mod perftest;
 pub mod placement;
 pub mod pod;

@@ -17,6 +17,7 @@ Usage: tests/lab/lab fault FAULT...      RAIL is 0 to 3. `off` clears a fault th
   join on|off                            connect the planes, so that a node's own NICs reach each other
   kubelet-stop | kubelet-start | kubelet-restart NODE
   kubelet-policy NODE CPU TOPOLOGY       such as `none none`; the default is `static single-numa-node`
+  containerd-restart NODE                kill it, and start it again
   reboot NODE                            at once, keeping the disk
   api-stop | api-start
   no-dra on|off                          restart the API server without resource.k8s.io
@@ -46,7 +47,7 @@ fault() {
         [[ $3 == [0-3] && ${4:-off} =~ ^(on|off|[0-9.]+)$ ]] || fault_usage
         rail_fault "$@"
         ;;
-    kubelet-stop:2 | kubelet-start:2 | kubelet-restart:2 | kubelet-policy:4 | reboot:2)
+    kubelet-stop:2 | kubelet-start:2 | kubelet-restart:2 | kubelet-policy:4 | containerd-restart:2 | reboot:2)
         require_node "$2"
         node_fault "$@"
         ;;
@@ -136,6 +137,11 @@ node_fault() {
         on "$node" $kubernetes stop-kubelet
         on "$node" $kubernetes start-kubelet "${@:3}"
         wait_until 300 "the kubelet on $node" in_lab socat -u /dev/null "TCP:$(node_address "$node"):10250"
+        ;;
+    containerd-restart)
+        # shellcheck disable=SC2016 # The node's shell expands it.
+        on "$node" sh -c 'kill -KILL "$(cat /run/containerd.pid)" && flock /run/containerd.lock rm /run/containerd/containerd.sock'
+        on "$node" $kubernetes start
         ;;
     reboot)
         on "$node" sync

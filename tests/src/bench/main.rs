@@ -4,6 +4,7 @@ mod agent;
 mod dra;
 mod engine;
 mod placement;
+mod scale;
 
 use std::{env, fs, process::ExitCode};
 
@@ -13,8 +14,13 @@ use serde_json::json;
 
 type Suite = fn() -> Vec<Row>;
 
-const SUITES: &[(&str, Suite)] =
-    &[("placement", placement::run), ("agent", agent::run), ("dra", dra::run), ("engine", engine::run)];
+const SUITES: &[(&str, Suite)] = &[
+    ("placement", placement::run),
+    ("agent", agent::run),
+    ("dra", dra::run),
+    ("engine", engine::run),
+    ("scale", scale::run),
+];
 
 /// One measured figure, beside its alternative and its goal.
 pub struct Row {
