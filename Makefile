@@ -3,9 +3,13 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: demo test check lint unit e2e soak bench crds image push tools
+.PHONY: demo test check lint unit e2e soak bench crds image push dist tools
 
 LAB := tests/lab/lab
+WITH_TOOLS := PATH=$$(scripts/install-tools path):$$PATH
+RELEASE := cargo build --locked --release -p railkeeper --target-dir target
+# The scale suite has a connection for each simulated worker.
+BENCH := ulimit -n hard; cargo run --locked --release -p railkeeper-tests --bin bench --
 E2E := cargo test --locked --workspace --features railkeeper-tests/lab --test e2e -- --test-threads=1
 
 # Runs a command on the lab. A lab that was not running before is stopped afterwards, however that ends.
@@ -23,8 +27,10 @@ lint: tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --features railkeeper-tests/lab -- -D warnings
 	cargo clippy --locked -p railkeeper --no-default-features -- -D warnings
+	$(WITH_TOOLS) cargo deny --locked check licenses bans sources
 	git grep -lE '^(#!.*(ba)?sh$$|# shellcheck shell=)' | xargs shellcheck --external-sources
-	PATH=$$(scripts/install-tools path):$$PATH helm lint --strict charts/railkeeper
+	$(WITH_TOOLS) helm lint --strict charts/railkeeper
+	$(WITH_TOOLS) actionlint
 
 unit: tools
 	cargo test --locked --workspace
@@ -37,17 +43,29 @@ soak: tools
 
 bench: tools
 	@scripts/install-tools bench
-	@$(call in-lab,cargo run --locked --release -p railkeeper-tests --bin bench -- $(SUITE))
+ifeq ($(SUITE),scale)
+	$(RELEASE)
+	$(BENCH) scale
+else
+	@$(call in-lab,$(BENCH) $(SUITE))
+endif
 
 crds: tools
 	UPDATE_CRDS=1 cargo test --locked --workspace --test definitions
 
 image: tools
-	cargo build --locked --release -p railkeeper --target-dir target
+	$(RELEASE)
 	image/build
 
 push: image
 	image/push $(IMAGE)
+
+dist: tools
+	$(if $(IMAGE),,$(error Say where the image will be: make dist IMAGE=registry.example.com/railkeeper))
+	$(RELEASE) --no-default-features
+	cp target/release/railkeeper target/release/kubectl-railkeeper
+	$(RELEASE)
+	scripts/dist $(IMAGE) target/release/railkeeper target/release/kubectl-railkeeper
 
 tools:
 	@scripts/install-tools build
