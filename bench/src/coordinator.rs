@@ -7,16 +7,16 @@ mod step;
 use std::{
     collections::BTreeMap,
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
-    time::Duration,
 };
 
 use futures::future::join_all;
 use railkeeper_core::{
     benchmark::{
-        Cause, Direction, Fault, Fleet, Grouping, Length, Measurement, Node, Pair, Site, Step, Test, Traffic,
-        Trouble,
-        judge::{self, Judge},
-        schedule::{self, Meeting},
+        Attempts, Cause, Direction, Fault, Fleet, Grouping, Inquiry, Measurement, Node, Pair, Site, Step,
+        Test, Trouble, Yardstick,
+        judge::Judge,
+        schedule::{self, Meeting, Round},
+        series::Series,
     },
     ids::DomainId,
 };
@@ -25,10 +25,8 @@ use tokio::sync::watch;
 use self::crew::Crew;
 use crate::{Results, Worker};
 
-/// A first look, and two more.
-const MOST_ATTEMPTS: u32 = 3;
-/// For a rate that will not hold still. This attempt is the last.
-const LONG_LOOK: Duration = Duration::from_secs(8);
+/// Beyond this many flows in one test, those that were steady do not keep their time series.
+const MOST_SERIES: usize = 4096;
 
 /// A node, and the workers that are on it. A rail that none of them has is reported as skipped.
 #[derive(Debug)]
@@ -46,6 +44,7 @@ pub type Held = BTreeMap<(String, DomainId), String>;
 pub struct Progress<'a> {
     /// Steps that are over, on all nodes.
     pub done: usize,
+    /// It grows when retests are added.
     pub total: usize,
     /// One of those that are running.
     pub step: &'a Step,
@@ -53,12 +52,13 @@ pub struct Progress<'a> {
     pub rates: &'a [f64],
 }
 
-/// Runs `tests`, or the default qualification if there are none.
+/// Runs `tests`, or the default qualification if there are none, on at most `concurrency` pairs of nodes at once.
 ///
 /// It always ends: every exchange with a worker has a deadline, and trouble becomes a finding. When it
 /// ends or is dropped, the workers stop all traffic and exit.
 pub async fn run(
     tests: &[Test],
+    concurrency: Option<u32>,
     participants: Vec<Participant>,
     held: watch::Receiver<Held>,
     progress: impl Fn(Progress<'_>) + Send + Sync,
@@ -79,54 +79,93 @@ pub async fn run(
     }
 
     let fleet = Fleet::new(&nodes);
-    let mut rounds = Vec::new();
-    for (index, test) in tests.iter().enumerate() {
-        rounds.extend(schedule::rounds(index, test, &fleet));
-    }
+    let plans: Vec<Vec<Round>> =
+        tests.iter().enumerate().map(|(index, test)| schedule::rounds(index, test, &fleet)).collect();
     let run = Run {
         tests: &tests,
         fleet: &fleet,
+        concurrency,
         held,
         progress: &progress,
-        total: rounds.iter().flatten().map(|meeting| meeting.steps.len()).sum(),
+        total: AtomicUsize::new(plans.iter().flatten().flat_map(steps).count()),
         done: AtomicUsize::new(0),
         attempts: AtomicU64::new(0),
     };
     let mut measurements = Vec::new();
-    for round in &rounds {
-        let mut idle: BTreeMap<_, _> = workers.iter_mut().map(|(node, own)| (node.as_str(), own)).collect();
-        let mut meetings = Vec::new();
-        for meeting in round {
-            let crew = Crew::new(meeting.nodes.iter().filter_map(|node| idle.remove_entry(node.as_str())));
-            meetings.push(run.meet(meeting, crew));
-        }
-        measurements.extend(join_all(meetings).await.into_iter().flatten());
+    for (index, plan) in plans.into_iter().enumerate() {
+        measurements.extend(run.test(index, plan, &mut workers).await);
     }
     Results::judge(tests, nodes, measurements)
 }
+
+fn steps(round: &Round) -> impl Iterator<Item = &Step> {
+    round.iter().flat_map(|meeting| &meeting.steps)
+}
+
+/// The workers of each node.
+type Workers = BTreeMap<String, Vec<Worker>>;
 
 /// What all the meetings of a run share.
 struct Run<'a> {
     tests: &'a [Test],
     fleet: &'a Fleet<'a>,
+    concurrency: Option<u32>,
     held: watch::Receiver<Held>,
     progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
-    total: usize,
+    total: AtomicUsize,
     done: AtomicUsize,
     /// Numbers each attempt at a step, so that a late report of one is not taken for the next's.
     attempts: AtomicU64,
 }
 
 impl Run<'_> {
-    async fn meet(&self, meeting: &Meeting, mut crew: Crew<'_>) -> Vec<Measurement> {
+    /// Follows a test's plan, then its inquiry into what did not pass.
+    async fn test(&self, index: usize, plan: Vec<Round>, workers: &mut Workers) -> Vec<Measurement> {
+        let is_large = plan.iter().flat_map(steps).map(|step| step.pairs.len()).sum::<usize>() > MOST_SERIES;
+        let (mut measurements, yardstick) = (Vec::new(), Yardstick::of(self.tests, index, self.fleet, &[]));
+        for round in plan {
+            let mut taken = self.round(&round, &yardstick, workers).await;
+            let flows =
+                taken.iter_mut().filter(|it| is_large && it.attempts == 1).flat_map(|it| &mut it.flows);
+            flows.filter(|flow| flow.swing.is_none()).for_each(|flow| flow.series = Series::default());
+            measurements.extend(taken);
+        }
+        let mut inquiry = Inquiry::open(self.tests, index, self.fleet, &measurements);
+        while let Some(round) = inquiry.next_round() {
+            self.total.fetch_add(steps(&round).count(), Relaxed);
+            let taken = self.round(&round, inquiry.yardstick(), workers).await;
+            taken.iter().for_each(|measurement| inquiry.hear(measurement));
+            measurements.extend(taken);
+        }
+        measurements
+    }
+
+    async fn round(&self, round: &Round, yardstick: &Yardstick, workers: &mut Workers) -> Vec<Measurement> {
+        let mut taken = Vec::new();
+        for at_once in schedule::capped(round, self.concurrency) {
+            let mut idle: BTreeMap<_, _> =
+                workers.iter_mut().map(|(node, own)| (node.as_str(), own)).collect();
+            let mut meetings = Vec::new();
+            for meeting in at_once {
+                let crew =
+                    Crew::new(meeting.nodes.iter().filter_map(|node| idle.remove_entry(node.as_str())));
+                meetings.push(self.meet(meeting, yardstick, crew));
+            }
+            taken.extend(join_all(meetings).await.into_iter().flatten());
+        }
+        taken
+    }
+
+    async fn meet(&self, meeting: &Meeting, yardstick: &Yardstick, mut crew: Crew<'_>) -> Vec<Measurement> {
         let mut taken = Vec::<Measurement>::new();
         for planned in &meeting.steps {
             // Trouble with one rail stops the whole step, so the others get another go without it.
             while let Some(step) = self.without_obstacles(planned, &mut taken) {
                 self.report(&step, &[]);
-                let measurement = self.settle(&step, &mut crew, &taken).await;
-                let again =
-                    step.grouping != Grouping::Solo && measurement.trouble.as_ref().is_some_and(lasts);
+                let measurement = self.settle(&step, yardstick, &mut crew, &taken).await;
+                let again = step.grouping != Grouping::Solo
+                    && step.purpose.is_planned()
+                    && measurement.trouble.as_ref().is_some_and(lasts);
                 taken.push(measurement);
                 if !again {
                     break;
@@ -164,7 +203,8 @@ impl Run<'_> {
                 _ => *site == trouble.site,
             })
         };
-        let tried = taken.iter().filter(|measurement| measurement.attempts > 0);
+        // A retest is there to learn whether trouble follows a rail to another partner.
+        let tried = taken.iter().filter(|it| it.attempts > 0 && it.step.purpose.is_planned());
         let earlier = tried.filter_map(|it| it.trouble.as_ref()).filter(|it| lasts(it)).find(blocks);
         self.held_end(pair).or_else(|| {
             let message = format!("steps were skipped, because of trouble at {}", earlier?.site);
@@ -182,42 +222,32 @@ impl Run<'_> {
         pair.ends().into_iter().find_map(held)
     }
 
-    /// Measures a step until the judge has no doubt about it, or the attempts run out. A length that the
-    /// user chose is run once.
-    async fn settle(&self, step: &Step, crew: &mut Crew<'_>, taken: &[Measurement]) -> Measurement {
-        let test = &self.tests[step.test];
+    async fn settle(
+        &self,
+        step: &Step,
+        yardstick: &Yardstick,
+        crew: &mut Crew<'_>,
+        taken: &[Measurement],
+    ) -> Measurement {
         let earlier: Vec<&Measurement> = taken.iter().collect();
-        let judge = Judge { test, fleet: self.fleet, earlier: &earlier };
-        let mut best = Measurement { step: step.clone(), attempts: 0, flows: Vec::new(), trouble: None };
-        let mut traffic =
-            Traffic { in_company: step.pairs.len() > 1 || step.threads > 1, ..test.traffic(step.size) };
+        let judge = Judge { test: &self.tests[step.test], fleet: self.fleet, yardstick, earlier: &earlier };
+        let mut attempts = Attempts::new(judge, step);
         loop {
-            best.attempts += 1;
-            let latest = match step::conduct(self, step, &traffic, crew).await {
-                Ok(flows) => Measurement { flows, ..best.clone() },
-                Err(trouble) => return Measurement { flows: Vec::new(), trouble: Some(trouble), ..best },
-            };
-            if traffic.length != Length::UntilPrecise {
-                return latest;
-            }
-            traffic.retest = true;
-            if judge::wavers(&best, &latest) {
-                traffic.length = Length::Time(LONG_LOOK);
-            } else if !judge.doubts(&latest) {
-                return latest;
-            }
-            tracing::info!(%step, total = %latest.total(), attempt = latest.attempts, "in doubt");
-            if latest.total() >= best.total() {
-                best = latest;
-            }
-            if best.attempts >= MOST_ATTEMPTS && traffic.length == Length::UntilPrecise {
-                return best;
+            let outcome = step::conduct(self, step, attempts.traffic(), crew).await;
+            match attempts.take(outcome) {
+                Some(measurement) => return measurement,
+                None => tracing::info!(%step, "in doubt"),
             }
         }
     }
 
     fn report(&self, step: &Step, rates: &[f64]) {
-        (self.progress)(Progress { done: self.done.load(Relaxed), total: self.total, step, rates });
+        (self.progress)(Progress {
+            done: self.done.load(Relaxed),
+            total: self.total.load(Relaxed),
+            step,
+            rates,
+        });
     }
 }
 

@@ -165,7 +165,7 @@ async fn measure(args: &Args) -> Result<ExitCode> {
     let unit = if args.report_gbits { Unit::Bits } else { Unit::Mebibytes };
     let display = Display::new(args.flags.report_every(), args.output, unit);
     let tests = [test];
-    let run = railkeeper_bench::run(&tests, participants, watch::channel(Held::new()).1, |progress| {
+    let run = railkeeper_bench::run(&tests, None, participants, watch::channel(Held::new()).1, |progress| {
         display.show(progress)
     });
     let results = tokio::select! {

@@ -145,7 +145,7 @@ async fn fleet(part_of_a0: Part) -> (Vec<Participant>, Used) {
 
 async fn qualify(part_of_a0: Part) -> (Results, Used) {
     let (participants, used) = fleet(part_of_a0).await;
-    (run(&[], participants, watch::channel(Held::new()).1, |_| ()).await, used)
+    (run(&[], None, participants, watch::channel(Held::new()).1, |_| ()).await, used)
 }
 
 #[tokio::test(start_paused = true)]
@@ -197,7 +197,7 @@ async fn nothing_more_is_sent_into_a_domain_that_gains_a_holder() {
             hold.send_replace([(("b".into(), DomainId("switch-0".into())), "a job holds it".into())].into());
         }
     };
-    let results = run(&[], participants, held, after_one_step).await;
+    let results = run(&[], None, participants, held, after_one_step).await;
     assert!(used.lock().unwrap()[2..].iter().all(|rail| rail.ends_with('2')), "{used:?}");
     assert_eq!((results.verdict, results.coverage()), (Verdict::Passed, (3, 6)));
     assert!(results.findings.iter().any(|finding| finding.message.contains("a job holds it")));
@@ -213,6 +213,6 @@ async fn messages_that_the_far_end_did_not_count_fail_the_run() {
 async fn an_invalid_test_sends_nothing() {
     let ((participants, used), tests) =
         (fleet(Part::Healthy).await, [Test { depth: Some(0), ..Test::default() }]);
-    let results = run(&tests, participants, watch::channel(Held::new()).1, |_| ()).await;
+    let results = run(&tests, None, participants, watch::channel(Held::new()).1, |_| ()).await;
     assert_eq!((results.verdict, used.lock().unwrap().len()), (Verdict::Inconclusive, 0));
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::Hardware;
+use super::{Hardware, Pair};
 use crate::{
     ids::{DomainId, NumaNode, PciAddress, RailId},
     rate::Gbps,
@@ -19,6 +19,9 @@ pub struct Node {
     pub rails: Vec<Rail>,
     /// It serves as the far end for other nodes, and is not under test itself.
     pub partner_only: bool,
+    /// As a partner it takes a turn as the sender too, so that the others are also tested as receivers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sends_back: bool,
     /// What it has in common with the nodes that it may be compared with, beside the model of its NICs.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub kind: String,
@@ -29,11 +32,22 @@ pub struct Node {
 
 impl Node {
     pub fn new(name: impl Into<String>, rails: Vec<Rail>) -> Self {
-        Self { name: name.into(), rails, partner_only: false, kind: String::new(), expected_rails: None }
+        Self {
+            name: name.into(),
+            rails,
+            partner_only: false,
+            sends_back: false,
+            kind: String::new(),
+            expected_rails: None,
+        }
     }
 
     pub fn available(&self) -> impl Iterator<Item = &Rail> {
         self.rails.iter().filter(|rail| rail.unavailable.is_none())
+    }
+
+    pub fn in_plane(&self, plane: u32) -> Option<&Rail> {
+        self.available().find(|rail| rail.plane == plane)
     }
 
     pub fn site(&self, rail: &Rail) -> Site {
@@ -72,6 +86,10 @@ pub struct Rail {
 }
 
 impl Rail {
+    pub fn model(&self) -> Option<&str> {
+        self.hardware.as_ref()?.model.as_deref()
+    }
+
     /// Whether this much traffic on its counters is more than background chatter.
     pub fn is_busy(&self, bytes: u64, seconds: f64) -> bool {
         let enough = self.expected.map_or(Gbps(0.001), |expected| Gbps(expected.0 / 100.0));
@@ -103,6 +121,24 @@ impl<'a> Fleet<'a> {
 
     pub fn nodes(&self) -> impl Iterator<Item = &'a Node> {
         self.0.values().copied()
+    }
+
+    /// The nodes that have a rail to test. Those on one switch of the fabric are next to each other.
+    pub fn active(&self) -> Vec<&'a Node> {
+        let mut nodes: Vec<&Node> = self.nodes().filter(|node| node.available().next().is_some()).collect();
+        nodes.sort_by_key(|node| &node.rails[0].leaf);
+        nodes
+    }
+
+    /// The fabric's switches at the two ends of a pair, if both are known.
+    pub fn leaves(&self, pair: &Pair) -> Option<[&'a str; 2]> {
+        let leaf = |site| self.rail(site)?.leaf.as_deref();
+        Some([leaf(&pair.from)?, leaf(&pair.to)?])
+    }
+
+    /// The same, if they differ.
+    pub fn crossing(&self, pair: &Pair) -> Option<[&'a str; 2]> {
+        self.leaves(pair).filter(|[from, to]| from != to)
     }
 
     pub fn node(&self, name: &str) -> Option<&'a Node> {

@@ -23,6 +23,11 @@ impl Pair {
         Self { from: self.to.clone(), to: self.from.clone() }
     }
 
+    /// A rail that sends to itself, inside its NIC.
+    pub fn is_loop(&self) -> bool {
+        self.from == self.to
+    }
+
     pub fn ends(&self) -> [&Site; 2] {
         [&self.from, &self.to]
     }
@@ -66,7 +71,7 @@ impl Purpose {
 }
 
 /// Traffic that is measured over one common window.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Step {
     /// The position of its test in the benchmark's list.
     pub test: usize,
@@ -180,6 +185,10 @@ impl Flow {
                 .zip(first_target.counters.clone())
                 .map(|(here, there)| Box::new([*here, *there])),
         })
+    }
+
+    pub fn pollers_by_end(&self) -> [(&Site, &[Poller]); 2] {
+        [(&self.pair.from, &self.pollers), (&self.pair.to, &self.target_pollers)]
     }
 
     /// The share of the time in which a thread at one end or the other wanted a CPU and had none.

@@ -18,14 +18,34 @@ pub type Round = Vec<Meeting>;
 
 /// The rounds of the test at position `index`. Every available rail sends, if any rail can be its partner.
 pub fn rounds(index: usize, test: &Test, fleet: &Fleet) -> Vec<Round> {
-    let mut nodes: Vec<&Node> = fleet.nodes().filter(|node| node.available().next().is_some()).collect();
-    let meeting = |nodes: &[&Node], turns: Vec<Vec<Pair>>| Meeting {
-        nodes: nodes.iter().map(|node| node.name.clone()).collect(),
-        steps: turns.iter().flat_map(|pairs| steps(index, test, fleet, pairs)).collect(),
-    };
+    let mut nodes = fleet.active();
     if test.between == Between::Rails || nodes.len() == 1 {
-        let under_test = nodes.into_iter().filter(|node| !node.partner_only);
-        return vec![under_test.map(|node| meeting(&[node], vec![own_pairs(node, test)])).collect()];
+        let meeting = |node: &Node| Meeting {
+            nodes: vec![node.name.clone()],
+            steps: steps(index, test, test.rails(), fleet, &own_pairs(node, test)),
+        };
+        return vec![nodes.into_iter().filter(|node| !node.partner_only).map(meeting).collect()];
+    }
+    // A node that has nothing of its own to test sends only so that the other is tested as a receiver.
+    let meeting = |ends: [(&Node, bool); 2]| {
+        let mut taken = Vec::new();
+        for ((from, is_due), (to, _)) in [(ends[0], ends[1]), (ends[1], ends[0])] {
+            let is_covered = test.direction == Direction::BothWays && !taken.is_empty();
+            if !is_covered && (!from.partner_only || from.sends_back) {
+                let rails =
+                    if is_due || test.rails() == Rails::Together { test.rails() } else { Rails::Solo };
+                taken.extend(steps(index, test, rails, fleet, &plane_pairs(from, to)));
+            }
+        }
+        Meeting { nodes: ends.map(|(node, _)| node.name.clone()).into(), steps: taken }
+    };
+    if test.between == Between::AllPairs {
+        let meetings = |couples: Vec<(usize, usize)>| {
+            let ends =
+                couples.into_iter().map(|(a, b)| [a, b].map(|end| (nodes[end], !nodes[end].partner_only)));
+            ends.filter(|ends| ends[0].1 || ends[1].1).map(meeting).collect()
+        };
+        return round_robin(nodes.len()).map(meetings).collect();
     }
 
     // Look-alikes become neighbours, so that one round covers as much as it can.
@@ -39,23 +59,29 @@ pub fn rounds(index: usize, test: &Test, fleet: &Fleet) -> Vec<Round> {
         if couples.is_empty() {
             return rounds;
         }
-        let mut round = Round::new();
-        for (a, b) in couples {
-            let mut turns = Vec::new();
-            for (from, to) in [(a, b), (b, a)] {
-                if untested[from].is_disjoint(&offers[to]) {
-                    continue;
-                }
-                turns.push(plane_pairs(nodes[from], nodes[to]));
+        let round = couples.into_iter().map(|(a, b)| {
+            meeting([(a, b), (b, a)].map(|(from, to)| {
+                let is_due = !untested[from].is_disjoint(&offers[to]);
                 untested[from].retain(|plane| !offers[to].contains(plane));
-                if test.direction == Direction::BothWays {
-                    untested[to].retain(|plane| !offers[from].contains(plane));
-                }
-            }
-            round.push(meeting(&[nodes[a], nodes[b]], turns));
-        }
-        rounds.push(round);
+                (nodes[from], is_due)
+            }))
+        });
+        rounds.push(round.collect());
     }
+}
+
+/// Splits a round into those of at most `concurrency` meetings.
+pub fn capped(round: &Round, concurrency: Option<u32>) -> impl Iterator<Item = &[Meeting]> {
+    round.chunks(concurrency.map_or(usize::MAX, |most| most.max(1) as usize))
+}
+
+/// Every couple of `count` nodes, by the circle method: the last seat stays, and the others move round.
+fn round_robin(count: usize) -> impl Iterator<Item = Vec<(usize, usize)>> {
+    let moving = count.next_multiple_of(2).saturating_sub(1);
+    (0..moving).map(move |round| {
+        let facing = (1..=moving / 2).map(|seat| ((round + seat) % moving, (round + moving - seat) % moving));
+        facing.chain((moving < count).then_some((round, moving))).collect()
+    })
 }
 
 fn planes(node: &Node) -> BTreeSet<u32> {
@@ -85,7 +111,7 @@ fn couples(offers: &[BTreeSet<u32>], untested: &[BTreeSet<u32>]) -> Vec<(usize, 
 
 fn plane_pairs(from: &Node, to: &Node) -> Vec<Pair> {
     let pair = |rail: &Rail| {
-        let partner = to.available().find(|partner| partner.plane == rail.plane)?;
+        let partner = to.in_plane(rail.plane)?;
         Some(Pair { from: from.site(rail), to: to.site(partner) })
     };
     from.available().filter_map(pair).collect()
@@ -127,7 +153,7 @@ fn groups<'a>(rails: Rails, fleet: &Fleet, pairs: &'a [Pair]) -> Vec<(Grouping, 
 }
 
 /// One node's turn as the initiator. Steps that will be compared with each other are next to each other.
-fn steps(index: usize, test: &Test, fleet: &Fleet, pairs: &[Pair]) -> Vec<Step> {
+fn steps(index: usize, test: &Test, rails: Rails, fleet: &Fleet, pairs: &[Pair]) -> Vec<Step> {
     let placements: BTreeSet<Placement> = test.placements.iter().copied().chain([Placement::Local]).collect();
     let mut counts: BTreeSet<u32> = test.threads.iter().copied().collect();
     if counts.is_empty() {
@@ -141,7 +167,7 @@ fn steps(index: usize, test: &Test, fleet: &Fleet, pairs: &[Pair]) -> Vec<Step> 
     }
 
     let mut steps = Vec::new();
-    for (grouping, group) in groups(test.rails(), fleet, pairs) {
+    for (grouping, group) in groups(rails, fleet, pairs) {
         let mut pairs: Vec<Pair> = group.iter().copied().cloned().collect();
         if test.direction == Direction::BothWays {
             pairs.extend(group.iter().map(|pair| pair.reversed()));
@@ -198,16 +224,40 @@ mod tests {
     }
 
     #[test]
-    fn an_odd_node_gets_a_further_round_in_which_only_it_sends() {
+    fn an_odd_node_gets_a_further_round_in_which_it_sends_and_receives() {
         let rounds = plan(&Test::default(), &[node("a", 1), node("b", 1), node("c", 1)]);
         let steps: Vec<_> = rounds.iter().map(|round| described(&round[0])).collect();
-        assert_eq!(steps, [vec!["a0>b0", "b0>a0"], vec!["c0>a0"]]);
+        assert_eq!(steps, [vec!["a0>b0", "b0>a0"], vec!["c0>a0", "a0>c0"]]);
     }
 
     #[test]
     fn two_thousand_like_nodes_take_one_round() {
         let nodes: Vec<Node> = (0..2000).map(|n| node(&format!("n{n}"), 2)).collect();
         assert_eq!(plan(&Test::default(), &nodes).iter().map(Vec::len).collect::<Vec<_>>(), [1000]);
+    }
+
+    #[test]
+    fn all_pairs_meet_once_in_about_as_many_rounds_as_there_are_nodes() {
+        for count in 2..12usize {
+            let nodes: Vec<Node> = (0..count).map(|n| node(&format!("n{n}"), 1)).collect();
+            let rounds = plan(&Test { between: Between::AllPairs, ..Test::default() }, &nodes);
+            assert_eq!(rounds.len(), count.next_multiple_of(2) - 1);
+            for round in &rounds {
+                let busy: BTreeSet<_> = round.iter().flat_map(|meeting| &meeting.nodes).collect();
+                assert_eq!(busy.len(), 2 * round.len());
+            }
+            let pairs: Vec<String> = rounds.iter().flatten().flat_map(described).collect();
+            assert_eq!([pairs.len(), BTreeSet::from_iter(&pairs).len()], [count * (count - 1); 2]);
+        }
+    }
+
+    #[test]
+    fn nodes_meet_on_their_own_switch() {
+        let nodes =
+            [("a", "x"), ("b", "y"), ("c", "x"), ("d", "y")].map(|(name, leaf)| on(leaf, node(name, 1)));
+        let round = &plan(&Test::default(), &nodes)[0];
+        assert_eq!([&round[0].nodes, &round[1].nodes], [&["a", "c"], &["b", "d"]]);
+        assert_eq!([None, Some(1)].map(|most| capped(round, most).count()), [1, 2]);
     }
 
     #[test]

@@ -158,7 +158,7 @@ impl<'a> Run<'a> {
             self.reporter.progress(Phase::Running, format!("step {} of {total}: {step}", done + 1));
         };
         let mut results = tokio::select! {
-            results = railkeeper_bench::run(&benchmark.spec.tests, participants, watched, progress) => results,
+            results = railkeeper_bench::run(&benchmark.spec.tests, benchmark.spec.concurrency, participants, watched, progress) => results,
             never = self.watch_holders(crews, held) => match never {},
         };
         results.add(findings);

@@ -42,7 +42,12 @@ fn a_shared_uplink_passes_with_a_finding_that_names_the_switch() {
 fn a_slow_pair_is_retested_then_named_and_neither_end_is_blamed() {
     let (test, nodes) = (Test::default(), two_nodes());
     let measurements = with_slow_a1(&nodes, 300.0);
-    let judge = judge::Judge { test: &test, fleet: &Fleet::new(&nodes), earlier: &[] };
+    let judge = judge::Judge {
+        test: &test,
+        fleet: &Fleet::new(&nodes),
+        yardstick: &Yardstick::default(),
+        earlier: &[],
+    };
     assert_eq!((judge.doubts(&measurements[0]), judge.doubts(&measurements[1])), (false, true));
     assert_eq!(complaints(&nodes, &measurements), [(Failure, Slow, "a1".into())]);
     assert_eq!(findings(&test, &nodes, &measurements)[0].peer.as_deref(), Some("b"));
@@ -73,7 +78,10 @@ fn a_rail_that_beats_its_expected_rate_is_not_judged_by_it() {
 
     let mut slower = measurements[0].clone();
     slower.flows[0].gbps.0 = 40.0;
-    let doubts = |earlier| judge::Judge { test: &test, fleet: &Fleet::new(&nodes), earlier }.doubts(&slower);
+    let doubts = |earlier| {
+        judge::Judge { test: &test, fleet: &Fleet::new(&nodes), yardstick: &Yardstick::default(), earlier }
+            .doubts(&slower)
+    };
     let first = [&measurements[0]];
     assert_eq!((doubts(&[]), doubts(&first)), (true, false));
 }
