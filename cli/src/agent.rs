@@ -28,9 +28,21 @@ pub struct Args {
     /// Where the container runtime looks for generated CDI files
     #[arg(long, default_value = "/var/run/cdi")]
     cdi_dir: PathBuf,
+    /// Where Multus looks for device plugins' device-info files
+    #[arg(long, default_value = "/var/run/k8s.cni.cncf.io/devinfo/dp")]
+    device_info_dir: PathBuf,
 }
 
-pub async fn run(Args { node, pod, namespace, kubelet_dir, state_dir, cdi_dir }: Args) -> Result<ExitCode> {
-    let options = Options { node, pod: PodName { namespace, name: pod }, kubelet_dir, state_dir, cdi_dir };
+pub async fn run(
+    Args { node, pod, namespace, kubelet_dir, state_dir, cdi_dir, device_info_dir }: Args,
+) -> Result<ExitCode> {
+    let options = Options {
+        node,
+        pod: PodName { namespace, name: pod },
+        kubelet_dir,
+        state_dir,
+        cdi_dir,
+        device_info_dir,
+    };
     service::run(railkeeper_device_plugin::run(cluster::connect().await?, options)).await
 }

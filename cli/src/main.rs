@@ -6,7 +6,9 @@ mod agent;
 mod bench;
 mod clean_up;
 mod cluster;
+mod import;
 mod logs;
+mod manifests;
 mod nodes;
 mod operator;
 mod output;
@@ -38,6 +40,8 @@ enum Command {
     Nodes(nodes::Args),
     /// Show the results of a RailBenchmark
     Report(report::Args),
+    /// Turn the configuration of the RDMA shared-device or SR-IOV plugin into a RailPolicy
+    Import(import::Args),
     /// Measure rails between two hosts, with perftest's flags and no Kubernetes
     #[cfg(feature = "rdma")]
     Bench(Box<bench::Args>),
@@ -63,6 +67,7 @@ async fn main() -> ExitCode {
         Command::Agent(args) => agent::run(args).await,
         Command::Operator(args) => operator::run(args).await,
         Command::CleanUp(args) => clean_up::run(args).await,
+        Command::Import(args) => import::run(args),
         Command::Report(args) => report::run(args).await,
         #[cfg(feature = "rdma")]
         Command::Bench(args) => bench::run(*args).await,

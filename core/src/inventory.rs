@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     cpus::CpuSet,
     ids::{DomainId, NumaNode, PciAddress, RailId},
-    machine::{Fault, LinkType, PciId},
+    machine::{Fault, LinkType, PartitionKey, PciId},
     rate::Gbps,
 };
 
@@ -77,6 +77,12 @@ pub struct Rail {
     pub physical_port: RailId,
     /// Its number among its physical function's virtual functions.
     pub vf_index: Option<u16>,
+    /// Whether its function has virtual functions, be they rails or not.
+    pub has_vfs: bool,
+    /// Whether its netdev has a default route of the node.
+    pub has_default_route: bool,
+    pub partition_key: Option<PartitionKey>,
+    pub acpi_index: Option<u32>,
     pub vendor: Option<PciId>,
     /// The PCI device ID.
     pub model: Option<PciId>,

@@ -8,6 +8,7 @@ pub mod cpus;
 mod domains;
 pub mod health;
 pub mod ids;
+pub mod import;
 pub mod inventory;
 pub mod labels;
 pub mod machine;

@@ -6,10 +6,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::selector::RailSelector;
+use crate::{
+    ids::RailId,
+    inventory::Inventory,
+    selector::{self, RailSelector},
+};
 
 pub const MOST_POOLS: usize = 32;
-const MOST_SLOTS: u32 = 1000;
+pub(crate) const MOST_SLOTS: u32 = 1000;
+const MOST_FURTHER_SELECTORS: usize = 31;
 const DEFAULT_SLOTS: u32 = 32;
 /// The prefix of the resource names that pools get by default.
 pub const PREFIX: &str = "railkeeper.dev/";
@@ -28,6 +33,12 @@ pub const DRIVER: &str = "railkeeper.dev";
         "rule": "self.api != 'DRA' || !(has(self.resourceName) || has(self.numbered) && self.numbered)",
         "message": ONLY_DEVICE_PLUGIN,
     },
+    {
+        "rule": "self.api != 'DRA' || !(has(self.multus) && self.multus || has(self.cdi) && self.cdi \
+                 || has(self.excludeTopology) && self.excludeTopology)",
+        "message": NOT_FOR_CLAIMS,
+    },
+    {"rule": "self.mode == 'Spread' || !(has(self.multus) && self.multus)", "message": ONLY_SPREAD},
     {"rule": "self.name != 'probe'", "message": RESERVED_NAME},
     {"rule": "self.mode == 'Shared' || !(has(self.slots) || has(self.grant))", "message": ONLY_SHARED},
     {"rule": format!("!has(self.slots) || self.slots >= 1 && self.slots <= {MOST_SLOTS}"), "message": BAD_SLOTS},
@@ -60,6 +71,10 @@ pub struct Pool {
     /// Which rails are in the pool. By default the compute rails, without storage and management NICs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rails: Option<RailSelector>,
+    /// Further selectors. The pool has every rail that `rails` or any of these takes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MOST_FURTHER_SELECTORS))]
+    pub also_rails: Vec<RailSelector>,
     /// For a Shared pool, how many units each NIC offers, or the node does with `grant: AllRails`.
     /// 32 by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,6 +95,28 @@ pub struct Pool {
     /// Also gives pods the rails' `umad` and `issm` nodes, with which they can manage the fabric.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub management_nodes: bool,
+    /// For a Spread pool whose NICs or VFs a CNI plugin moves into the pod. A unit's ID is its PCI address,
+    /// Multus finds a device-info file for it, and the container gets the SR-IOV plugin's PCIDEVICE variables.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub multus: bool,
+    /// Passes device nodes through CDI, which the container runtime must have turned on, and not directly.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub cdi: bool,
+    /// Keeps its units' NUMA nodes from the kubelet, so that the Topology Manager does not align on them.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub exclude_topology: bool,
+    /// False keeps back NCCL_IB_HCA, UCX_NET_DEVICES and the like, which a node's sole Isolated or Spread pool
+    /// sets by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library_variables: Option<bool>,
+}
+
+/// How a pool's units are handed to a container.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Handover {
+    pub multus: bool,
+    pub cdi: bool,
+    pub library_variables: bool,
 }
 
 const NAME_PATTERN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
@@ -90,6 +127,10 @@ const RESERVED_NAME: &str = "the name probe is reserved: choose another";
 const ONLY_SHARED: &str = "slots and grant are for a Shared pool: remove them, or write mode: Shared";
 const ONLY_DEVICE_PLUGIN: &str =
     "a claim selects by attribute, not by name: remove numbered and resourceName from a DRA pool";
+const NOT_FOR_CLAIMS: &str =
+    "multus, cdi and excludeTopology are for api: DevicePlugin: remove them from a DRA pool";
+const ONLY_SPREAD: &str =
+    "a CNI plugin takes one NIC or VF for each unit: write mode: Spread, or remove multus";
 const BAD_SLOTS: &str = "write slots from 1 to 1000, or leave it out for 32";
 const NUMBERED_ALL_RAILS: &str = "a slot on all rails cannot be numbered by domain: remove numbered or grant";
 const BAD_RESOURCE_NAME: &str =
@@ -134,11 +175,16 @@ impl Pool {
             mode,
             api: Api::DevicePlugin,
             rails: None,
+            also_rails: Vec::new(),
             slots: None,
             grant: None,
             numbered: false,
             resource_name: None,
             management_nodes: false,
+            multus: false,
+            cdi: false,
+            exclude_topology: false,
+            library_variables: None,
         }
     }
 
@@ -156,7 +202,22 @@ impl Pool {
         self.slots.unwrap_or(DEFAULT_SLOTS)
     }
 
-    fn check(&self) -> Result<(), String> {
+    /// The rails that it selects, in PCI order.
+    pub fn select(&self, inventory: &Inventory) -> Vec<RailId> {
+        // With only `alsoRails`, the compute rails would be a surprise.
+        let first = (self.rails.is_some() || self.also_rails.is_empty()).then_some(self.rails.as_ref());
+        selector::select_any(first.into_iter().chain(self.also_rails.iter().map(Some)), inventory)
+    }
+
+    pub fn handover(&self) -> Handover {
+        Handover {
+            multus: self.multus,
+            cdi: self.cdi,
+            library_variables: self.library_variables != Some(false),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
         let fits = |pattern, text| regex_lite::Regex::new(pattern).is_ok_and(|regex| regex.is_match(text));
         let usable = |name| {
             fits(RESOURCE_PATTERN, name)
@@ -168,13 +229,16 @@ impl Pool {
             (self.name.len() <= 40, "write a name of at most 40 characters"),
             (fits(NAME_PATTERN, &self.name), BAD_NAME),
             (self.api != Api::Dra || (self.resource_name.is_none() && !self.numbered), ONLY_DEVICE_PLUGIN),
+            (self.api != Api::Dra || !(self.multus || self.cdi || self.exclude_topology), NOT_FOR_CLAIMS),
+            (self.mode == Mode::Spread || !self.multus, ONLY_SPREAD),
             (self.name != "probe", RESERVED_NAME),
             (self.mode == Mode::Shared || (self.slots.is_none() && self.grant.is_none()), ONLY_SHARED),
             ((1..=MOST_SLOTS).contains(&self.slots()), BAD_SLOTS),
             (!(self.numbered && self.grant == Some(Grant::AllRails)), NUMBERED_ALL_RAILS),
             (self.resource_name.as_deref().is_none_or(usable), BAD_RESOURCE_NAME),
         ])?;
-        self.rails.as_ref().map_or(Ok(()), RailSelector::check)
+        selector::at_most(MOST_FURTHER_SELECTORS, "alsoRails", &self.also_rails)?;
+        self.rails.iter().chain(&self.also_rails).try_for_each(RailSelector::check)
     }
 
     fn numbers_over(&self, other: &Self) -> bool {

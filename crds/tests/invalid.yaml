@@ -53,6 +53,12 @@
 - kind: RailPolicy
   spec: {pools: [{name: heavy, api: DRA, numbered: true}]}
   says: [a claim selects by attribute]
+- kind: RailPolicy
+  spec: {pools: [{name: vfs, multus: true}]}
+  says: ["write mode: Spread"]
+- kind: RailPolicy
+  spec: {pools: [{name: heavy, api: DRA, cdi: true}]}
+  says: [remove them from a DRA pool]
 - kind: RailBenchmark
   spec: {tests: [{measure: Bandwidth, queuePairs: 0}]}
   says: [write queuePairs from 1]

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream::BoxStream};
 use kube::{Resource, ResourceExt, core::DeserializeGuard};
 use railkeeper_core::{
-    allocation::{Layout, RailFacts},
+    allocation::{Layout, RailFacts, multus},
     health::Memory,
     ids::RailId,
     inventory::Inventory,
@@ -144,7 +144,12 @@ impl Discovery {
             known.memory.forget_failed();
             known.forgotten = forget.cloned();
         }
-        let machine = known.memory.observe(self.scanned.clone(), desk::now());
+        let mut scanned = self.scanned.clone();
+        let spec = node.and_then(|node| Some(&node.0.as_ref().ok()?.spec)).or(known.spec.as_ref());
+        if spec.is_some_and(|spec| spec.pools.iter().any(|pool| pool.multus)) {
+            multus::lend_links_to_vfs(&mut scanned);
+        }
+        let machine = known.memory.observe(scanned, desk::now());
 
         let wanted = node.map(|node| node.0.as_ref().map(|node| &node.spec).map_err(ToString::to_string));
         let applied = wanted.map(|spec| spec.and_then(|spec| self.lay_out(&machine, spec).map(|()| spec)));

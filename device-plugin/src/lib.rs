@@ -9,6 +9,7 @@ mod desk;
 mod digest;
 mod discovery;
 pub mod dra;
+mod files;
 mod holders;
 pub mod kubelet;
 mod pods;
@@ -41,6 +42,8 @@ pub struct Options {
     pub state_dir: PathBuf,
     /// Where the container runtime looks for generated CDI files.
     pub cdi_dir: PathBuf,
+    /// Where Multus looks for device plugins' device-info files.
+    pub device_info_dir: PathBuf,
 }
 
 /// This node's RailNode, if it has one.
@@ -48,11 +51,11 @@ type OwnNode = railkeeper_crds::mirror::Mirror<DeserializeGuard<RailNode>>;
 
 /// Runs until a part of the agent cannot go on. The API server may be away for any of that time.
 pub async fn run(client: Client, options: Options) -> Result<()> {
-    let Options { node, pod, kubelet_dir, state_dir, cdi_dir } = options;
+    let Options { node, pod, kubelet_dir, state_dir, cdi_dir, device_info_dir } = options;
     let kubelet = KubeletDir(kubelet_dir);
     let stored = Checkpoint::load(&state_dir);
     let mut ledger = stored.ledger();
-    let cdi = CdiFolder::open(cdi_dir, &mut ledger.bookings);
+    let cdi = CdiFolder::open(cdi_dir.clone(), &mut ledger.bookings);
     let desk = Desk::new(Allocator { ledger, ..Allocator::default() });
 
     let api = Api::all(client.clone());
@@ -77,7 +80,8 @@ pub async fn run(client: Client, options: Options) -> Result<()> {
     tokio::select! {
         result = discovery.run(node.clone(), own_node.clone()) => result,
         result = holders::track(kubelet.clone(), pod, desk.clone(), live_pods.clone()) => result,
-        result = kubelet::registration::serve(kubelet, desk.clone(), unserved.clone()) => result,
+        result = kubelet::registration::serve(kubelet, device_info_dir, desk.clone(), unserved.clone()) => result,
+        result = kubelet::cdi_names::keep(cdi_dir, desk.clone()) => result,
         result = dra.run(known.clone()) => result,
         result = checkpoint::keep(state_dir, stored, desk.clone(), known) => result,
         result = status::report(api, &node, own_node, desk.clone(), outcome, unserved.subscribe()) => result,

@@ -28,9 +28,17 @@ fn every_example_is_accepted_and_so_is_a_missing_spec() {
             format!("{{apiVersion: railkeeper.dev/v1alpha1, kind: {kind}, metadata: {{name: bare}}}}"),
         )
     };
-    for (_, manifest) in examples("").into_iter().chain(["RailPolicy", "RailBenchmark"].map(bare)) {
-        lab::lab(&["run", "kubectl", "apply", "--dry-run=server", "-f", "-"], &format!("---\n{manifest}"))
-            .output();
+    for (name, manifest) in examples("").into_iter().chain(["RailPolicy", "RailBenchmark"].map(bare)) {
+        let ran = lab::lab(
+            &["run", "kubectl", "apply", "--dry-run=server", "-f", "-"],
+            &format!("---\n{manifest}"),
+        );
+        // The lab lacks the kinds that other tools bring. The rest of such an example must still be accepted.
+        let lacks_a_kind =
+            |line: &str| line.contains("no matches for kind") || line.starts_with("ensure CRDs");
+        let is_excused =
+            name.starts_with("with-") && !ran.stderr.is_empty() && ran.stderr.lines().all(lacks_a_kind);
+        assert!(ran.succeeded() || is_excused, "{name}: {ran:#?}");
     }
     let explained = lab::run("kubectl explain railpolicy.spec.pools.mode");
     assert!(explained.contains("What a pod gets for each 1"), "{explained}");

@@ -9,23 +9,27 @@ use serde_json::json;
 
 const NODE: &str = NODES[0];
 
-/// A second plugin on the node, with one device, until this is dropped.
-struct OtherPlugin {
+/// A second plugin on the first node, until this is dropped.
+pub struct OtherPlugin {
     pid: String,
 }
 
 impl OtherPlugin {
-    fn start(resource: &str, id: &str, device: &str) -> Self {
+    /// Each unit is an ID and the RDMA device that it grants.
+    pub fn start(resource: &str, units: &[(&str, &str)]) -> Self {
         let program = lab::lab(&["copy", env!("CARGO_BIN_EXE_other-plugin")], "").output();
-        let node = format!(
-            "/dev/infiniband/$(basename $(dirname $(grep -lx {device} /sys/class/infiniband_verbs/*/ibdev)))"
-        );
+        let argument = |(id, device): &(&str, &str)| {
+            format!(
+                "{id}=/dev/infiniband/$(basename $(dirname $(grep -lx {device} /sys/class/infiniband_verbs/*/ibdev)))"
+            )
+        };
+        let arguments = units.iter().map(argument).collect::<Vec<_>>().join(" ");
         let pid = lab::on(
             NODE,
-            &format!("{program} {resource} 300 {id}={node} </dev/null >/dev/null 2>&1 & echo $!"),
+            &format!("{program} {resource} 300 {arguments} </dev/null >/dev/null 2>&1 & echo $!"),
         );
         let plugin = Self { pid };
-        cluster::wait_for_allocatable(NODE, resource, 1);
+        cluster::wait_for_allocatable(NODE, resource, units.len());
         plugin
     }
 }
@@ -39,7 +43,7 @@ impl Drop for OtherPlugin {
 #[test]
 fn its_pod_holds_the_rail_that_its_device_id_names() {
     cluster::reset();
-    let _plugin = OtherPlugin::start("example.com/nic", "0000:44:00.0", "rxe1");
+    let _plugin = OtherPlugin::start("example.com/nic", &[("0000:44:00.0", "rxe1")]);
     let theirs = Pod::new("theirs", "example.com/nic").start();
     cluster::wait_for_allocatable(NODE, HEAVY, 1);
     let ours = Pod::new("ours", HEAVY).on(NODE).start();
@@ -54,7 +58,7 @@ fn its_pod_holds_the_rail_that_its_device_id_names() {
 #[test]
 fn a_pod_that_cannot_be_traced_is_declared_and_its_plugins_name_is_not_taken() {
     cluster::reset();
-    let plugin = OtherPlugin::start("rdma/hca", "7", "rxe0");
+    let plugin = OtherPlugin::start("rdma/hca", &[("7", "rxe0")]);
     let theirs = Pod::new("theirs", "rdma/hca").start();
     let message = cluster::wait_for_reason(&format!("railnode/{NODE}"), "HoldersTraced", "OtherPlugin");
     assert!(message.contains("does not cover default/theirs (rdma/hca)"), "{message}");

@@ -225,6 +225,139 @@ spec:
                 items:
                   description: Rails offered under one Kubernetes resource name.
                   properties:
+                    alsoRails:
+                      description: Further selectors. The pool has every rail that `rails` or any of these takes.
+                      items:
+                        description: >-
+                          Which rails a pool takes. A rail must match every field, and any one value of a
+                          field. With no fields, the pool takes the compute rails, and leaves storage and
+                          management NICs out.
+                        properties:
+                          acpiIndexes:
+                            description: The numbers that the firmware, or a hypervisor, gives the PCI functions.
+                            items:
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            maxItems: 64
+                            type: array
+                          defaultRoute:
+                            description: >-
+                              False leaves out the rails whose network interfaces have an IPv4 default route
+                              of the node.
+                            nullable: true
+                            type: boolean
+                          deviceIDs:
+                            description: PCI device IDs, such as "1021".
+                            items:
+                              maxLength: 6
+                              pattern: ^(0x)?[0-9a-fA-F]{4}$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          drivers:
+                            description: The kernel drivers of the PCI functions, such as mlx5_core.
+                            items:
+                              maxLength: 64
+                              minLength: 1
+                              type: string
+                            maxItems: 64
+                            type: array
+                          hasVFs:
+                            description: >-
+                              False leaves out the NICs that have virtual functions, and so takes those
+                              virtual functions.
+                            nullable: true
+                            type: boolean
+                          linkTypes:
+                            description: InfiniBand or Ethernet.
+                            items:
+                              description: What a port speaks on the wire.
+                              enum:
+                              - Ethernet
+                              - InfiniBand
+                              type: string
+                            maxItems: 64
+                            type: array
+                          minGbps:
+                            description: >-
+                              The lowest nominal port rate to take, in Gb/s, by the highest rate seen on the
+                              port.
+                            format: double
+                            nullable: true
+                            type: number
+                            x-kubernetes-validations:
+                            - message: "minGbps must be above 0: leave it out to take rails of any rate"
+                              rule: self > 0.0
+                          names:
+                            description: RDMA devices (mlx5_0) or their ports (mlx5_0:1). A final * matches any ending.
+                            items:
+                              maxLength: 64
+                              minLength: 1
+                              type: string
+                            maxItems: 64
+                            type: array
+                          nearGPU:
+                            description: >-
+                              True takes the rails that share a PCIe switch with a GPU, and false those that
+                              do not.
+                            nullable: true
+                            type: boolean
+                          netdevs:
+                            description: Network interfaces, such as ens1f0np0. A final * matches any ending.
+                            items:
+                              maxLength: 64
+                              minLength: 1
+                              type: string
+                            maxItems: 64
+                            type: array
+                          pKeys:
+                            description: >-
+                              InfiniBand partition keys, such as "0x8001", against the first in the port's
+                              table.
+                            items:
+                              maxLength: 6
+                              pattern: ^0x[0-9a-fA-F]{1,4}$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          pciAddresses:
+                            description: PCI addresses, such as 0000:43:00.0. Unlike names, they last across reboots.
+                            items:
+                              maxLength: 16
+                              pattern: ^([0-9a-fA-F]{1,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          physicalFunctions:
+                            description: "Takes the virtual functions of these physical functions, each given by netdev, RDMA device or PCI address. Add a range to take only some of them: ens1f0#0,2-5."
+                            items:
+                              maxLength: 128
+                              pattern: >-
+                                ^[A-Za-z0-9._:/*-]{1,64}(#[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*)?$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          rootDevices:
+                            description: Like physicalFunctions, for a virtual function that must be in both lists.
+                            items:
+                              maxLength: 128
+                              pattern: >-
+                                ^[A-Za-z0-9._:/*-]{1,64}(#[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*)?$
+                              type: string
+                            maxItems: 64
+                            type: array
+                          vendors:
+                            description: PCI vendor IDs, such as "15b3".
+                            items:
+                              maxLength: 6
+                              pattern: ^(0x)?[0-9a-fA-F]{4}$
+                              type: string
+                            maxItems: 64
+                            type: array
+                        type: object
+                      maxItems: 31
+                      type: array
                     api:
                       default: DevicePlugin
                       description: "How pods ask for it. DevicePlugin: by a resource limit. DRA: by a ResourceClaim, which can select on a unit's attributes, and needs Kubernetes 1.34. It can be changed while pods run."
@@ -232,6 +365,16 @@ spec:
                       - DevicePlugin
                       - DRA
                       type: string
+                    cdi:
+                      description: >-
+                        Passes device nodes through CDI, which the container runtime must have turned
+                        on, and not directly.
+                      type: boolean
+                    excludeTopology:
+                      description: >-
+                        Keeps its units' NUMA nodes from the kubelet, so that the Topology Manager does
+                        not align on them.
+                      type: boolean
                     grant:
                       description: >-
                         For a Shared pool, whether a slot is on one NIC (OneRail, the default) or on
@@ -242,6 +385,12 @@ spec:
                       - null
                       nullable: true
                       type: string
+                    libraryVariables:
+                      description: >-
+                        False keeps back NCCL_IB_HCA, UCX_NET_DEVICES and the like, which a node's sole
+                        Isolated or Spread pool sets by default.
+                      nullable: true
+                      type: boolean
                     managementNodes:
                       description: >-
                         Also gives pods the rails' `umad` and `issm` nodes, with which they can manage
@@ -255,6 +404,12 @@ spec:
                       - Spread
                       - Shared
                       type: string
+                    multus:
+                      description: >-
+                        For a Spread pool whose NICs or VFs a CNI plugin moves into the pod. A unit's
+                        ID is its PCI address, Multus finds a device-info file for it, and the container
+                        gets the SR-IOV plugin's PCIDEVICE variables.
+                      type: boolean
                     name:
                       description: >-
                         Pods request the pool as `railkeeper.dev/NAME`, and find their rails in
@@ -272,6 +427,20 @@ spec:
                         management NICs.
                       nullable: true
                       properties:
+                        acpiIndexes:
+                          description: The numbers that the firmware, or a hypervisor, gives the PCI functions.
+                          items:
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          maxItems: 64
+                          type: array
+                        defaultRoute:
+                          description: >-
+                            False leaves out the rails whose network interfaces have an IPv4 default route
+                            of the node.
+                          nullable: true
+                          type: boolean
                         deviceIDs:
                           description: PCI device IDs, such as "1021".
                           items:
@@ -288,6 +457,12 @@ spec:
                             type: string
                           maxItems: 64
                           type: array
+                        hasVFs:
+                          description: >-
+                            False leaves out the NICs that have virtual functions, and so takes those
+                            virtual functions.
+                          nullable: true
+                          type: boolean
                         linkTypes:
                           description: InfiniBand or Ethernet.
                           items:
@@ -330,6 +505,16 @@ spec:
                             type: string
                           maxItems: 64
                           type: array
+                        pKeys:
+                          description: >-
+                            InfiniBand partition keys, such as "0x8001", against the first in the port's
+                            table.
+                          items:
+                            maxLength: 6
+                            pattern: ^0x[0-9a-fA-F]{1,4}$
+                            type: string
+                          maxItems: 64
+                          type: array
                         pciAddresses:
                           description: PCI addresses, such as 0000:43:00.0. Unlike names, they last across reboots.
                           items:
@@ -340,6 +525,15 @@ spec:
                           type: array
                         physicalFunctions:
                           description: "Takes the virtual functions of these physical functions, each given by netdev, RDMA device or PCI address. Add a range to take only some of them: ens1f0#0,2-5."
+                          items:
+                            maxLength: 128
+                            pattern: >-
+                              ^[A-Za-z0-9._:/*-]{1,64}(#[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*)?$
+                            type: string
+                          maxItems: 64
+                          type: array
+                        rootDevices:
+                          description: Like physicalFunctions, for a virtual function that must be in both lists.
                           items:
                             maxLength: 128
                             pattern: >-
@@ -379,6 +573,12 @@ spec:
                     rule: >-
                       self.api != 'DRA' || !(has(self.resourceName) || has(self.numbered) &&
                       self.numbered)
+                  - message: "multus, cdi and excludeTopology are for api: DevicePlugin: remove them from a DRA pool"
+                    rule: >-
+                      self.api != 'DRA' || !(has(self.multus) && self.multus || has(self.cdi) &&
+                      self.cdi || has(self.excludeTopology) && self.excludeTopology)
+                  - message: "a CNI plugin takes one NIC or VF for each unit: write mode: Spread, or remove multus"
+                    rule: self.mode == 'Spread' || !(has(self.multus) && self.multus)
                   - message: "the name probe is reserved: choose another"
                     rule: self.name != 'probe'
                   - message: "slots and grant are for a Shared pool: remove them, or write mode: Shared"

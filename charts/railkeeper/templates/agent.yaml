@@ -41,6 +41,7 @@ spec:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: plugins-registry, mountPath: /var/lib/kubelet/plugins_registry}
             - {name: cdi, mountPath: /var/run/cdi}
+            - {name: device-info, mountPath: /var/run/k8s.cni.cncf.io/devinfo/dp}
             - {name: state, mountPath: /var/lib/railkeeper}
       volumes:
         # The kubelet keeps this folder here whatever its --root-dir is.
@@ -52,5 +53,7 @@ spec:
           hostPath: {path: {{ printf "%s/plugins_registry" .Values.agent.kubeletDir | quote }}, type: Directory}
         - name: cdi
           hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+        - name: device-info
+          hostPath: {path: /var/run/k8s.cni.cncf.io/devinfo/dp, type: DirectoryOrCreate}
         - name: state
           hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}

@@ -19,6 +19,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use kube::Api;
 use railkeeper_core::{
+    allocation::multus,
     contention::{Boundary, Traffic},
     inventory::Inventory,
     machine::Machine,
@@ -137,7 +138,11 @@ fn assume_verbs_nodes(machine: &mut Machine) {
 
 /// Takes the same steps as the agent does.
 fn under(machine: &Machine, spec: &RailNodeSpec) -> Result<Topology> {
-    let machine = railkeeper_host::apply_nccl_topology(machine, &spec.contention)?;
+    let mut machine = machine.clone();
+    if spec.pools.iter().any(|pool| pool.multus) {
+        multus::lend_links_to_vfs(&mut machine);
+    }
+    let machine = railkeeper_host::apply_nccl_topology(&machine, &spec.contention)?;
     let inventory = Inventory::of(&machine, &spec.contention, &spec.expect);
     let mut topology = Topology::of_machine(&machine, &inventory);
     if spec.policy.is_some() {

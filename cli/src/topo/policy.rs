@@ -7,8 +7,7 @@ use kube::{Resource, ResourceExt};
 use railkeeper_crds::{RailNodeSpec, RailPolicy, RailPolicySpec};
 use serde_json::{Value, json};
 
-/// Room for a whole rendered chart around the policy.
-const LARGEST_FILE: u64 = 4 << 20;
+use crate::manifests::{self, LARGEST_FILE};
 
 /// The spec that a node would get from the file's policy of this name, or from its highest.
 pub fn read(path: &Path, name: Option<&str>) -> Result<RailNodeSpec> {
@@ -28,17 +27,8 @@ pub fn read(path: &Path, name: Option<&str>) -> Result<RailNodeSpec> {
 
 /// Every RailPolicy in the documents, checked. Objects of other kinds are passed over.
 pub(super) fn parse(text: &str) -> Result<Vec<RailPolicy>> {
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple(text).map_err(|error| anyhow!("cannot read it as YAML: {error}"))?;
-    let objects = documents.into_iter().flat_map(|mut document| {
-        // `kubectl get -o yaml` wraps what it prints in a list.
-        match document.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => items,
-            _ => vec![document],
-        }
-    });
     let (policies, others): (Vec<Value>, _) =
-        objects.partition(|object| object["kind"] == *RailPolicy::kind(&()));
+        manifests::objects(text)?.into_iter().partition(|object| object["kind"] == *RailPolicy::kind(&()));
     if policies.is_empty() {
         let kinds: BTreeSet<&str> = others.iter().filter_map(|object| object["kind"].as_str()).collect();
         ensure!(kinds.is_empty(), "it has no document with kind: RailPolicy, only {kinds:?}");

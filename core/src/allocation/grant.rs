@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, Resource, Unit};
+use super::{Allocator, Layout, Resource, Unit, libraries, multus};
 use crate::{
     cpus::CpuSet,
     ids::RailId,
@@ -30,6 +30,9 @@ pub struct Allotment {
     pub cpus: CpuSet,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub management_nodes: bool,
+    /// The kubelet was given its device nodes by their CDI names.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub cdi: bool,
 }
 
 /// A rail, with the names under which its holder knows it.
@@ -58,7 +61,7 @@ impl Allotment {
             .filter(|id| rails.binary_search_by_key(*id, |rail| rail.id).is_err())
             .copied()
             .collect();
-        Self { mode, rails, reserves, cpus: unit.cpus.clone(), management_nodes }
+        Self { mode, rails, reserves, cpus: unit.cpus.clone(), management_nodes, cdi: resource.handover.cdi }
     }
 }
 
@@ -88,15 +91,8 @@ impl Access {
     /// By today's names for the rails, which a reboot may have changed since they were allotted.
     pub(super) fn to(inventory: &Inventory, label: &str, allotments: &[&Allotment]) -> Self {
         let rails = rails_of(inventory, allotments);
-        let mut device_nodes: BTreeSet<String> =
-            rails.iter().filter_map(|rail| rail.verbs_node.clone()).collect();
-        if allotments.iter().any(|allotment| allotment.management_nodes) {
-            device_nodes.extend(rails.iter().flat_map(|rail| rail.management_nodes.clone()));
-        }
-        if inventory.rdma_cm {
-            device_nodes.insert(RDMA_CM.to_owned());
-        }
-
+        let management = allotments.iter().any(|allotment| allotment.management_nodes);
+        let device_nodes = device_nodes(inventory, &rails, management).map(str::to_owned).collect();
         let prefix = variable_prefix(label);
         let mut environment = BTreeMap::from([(format!("{prefix}_DEVICES"), names(&rails))]);
         if allotments.iter().any(|allotment| allotment.mode.is_exclusive()) {
@@ -114,14 +110,47 @@ impl ContainerGrant {
             units.iter().map(|unit| (unit.id.clone(), Allotment::of(layout, resource, unit))).collect();
         let all: Vec<&Allotment> = allotments.values().collect();
         let mut access = Access::to(&layout.inventory, &resource.label, &all);
+        let rails = rails_of(&layout.inventory, &all);
         // The variables of two resources would overwrite each other, and leave a job on part of its rails.
         let exclusive = layout.resources.iter().filter(|other| other.mode.is_exclusive());
-        if resource.mode.is_exclusive() && exclusive.count() == 1 {
-            let variables = library_variables(&rails_of(&layout.inventory, &all));
-            access.environment.extend(variables.map(|(name, value)| (name.to_owned(), value)));
+        if resource.handover.library_variables && resource.mode.is_exclusive() && exclusive.count() == 1 {
+            access.environment.extend(libraries::variables(&rails));
+        }
+        if resource.handover.multus {
+            access.environment.extend(multus::variables(&resource.name, &rails, &access.device_nodes));
         }
         Self { label: resource.label.clone(), access, allotments }
     }
+}
+
+impl Allocator {
+    /// The device nodes that a container may ask the runtime for by CDI name: those on offer so, and those of
+    /// holders, whose containers may restart after their pool has changed.
+    pub fn cdi_nodes(&self) -> BTreeSet<&str> {
+        let Self { layout, ledger } = self;
+        let offered = layout.resources.iter().filter(|resource| resource.handover.cdi).flat_map(|resource| {
+            resource.units.iter().flat_map(|unit| &unit.rails).map(|id| (*id, resource.management_nodes))
+        });
+        let allotments = ledger.holds.values().map(|hold| &hold.allotment).filter(|allotment| allotment.cdi);
+        let held = allotments.flat_map(|it| it.rails.iter().map(|rail| (rail.id, it.management_nodes)));
+        let wanted: BTreeSet<(RailId, bool)> = offered.chain(held).collect();
+        let mut nodes = BTreeSet::new();
+        for (id, management) in wanted {
+            nodes.extend(device_nodes(&layout.inventory, layout.inventory.rail(id).as_slice(), management));
+        }
+        nodes
+    }
+}
+
+fn device_nodes<'a>(
+    inventory: &Inventory,
+    rails: &[&'a Rail],
+    management: bool,
+) -> impl Iterator<Item = &'a str> {
+    let own = rails.iter().copied().flat_map(move |rail| {
+        rail.verbs_node.iter().chain(rail.management_nodes.iter().filter(move |_| management))
+    });
+    own.map(String::as_str).chain(inventory.rdma_cm.then_some(RDMA_CM))
 }
 
 fn rails_of<'a>(inventory: &'a Inventory, allotments: &[&Allotment]) -> Vec<&'a Rail> {
@@ -130,22 +159,6 @@ fn rails_of<'a>(inventory: &'a Inventory, allotments: &[&Allotment]) -> Vec<&'a 
     ids.into_iter().filter_map(|id| inventory.rail(id)).collect()
 }
 
-fn names(rails: &[&Rail]) -> String {
+pub(super) fn names(rails: &[&Rail]) -> String {
     rails.iter().map(|rail| rail.name()).collect::<Vec<_>>().join(",")
-}
-
-fn library_variables(rails: &[&Rail]) -> [(&'static str, String); 7] {
-    let names = names(rails);
-    let mut devices: Vec<&str> = rails.iter().map(|rail| rail.device.as_str()).collect();
-    devices.dedup();
-    [
-        // Without the `=`, NCCL takes mlx5_1 to mean mlx5_10 as well.
-        ("NCCL_IB_HCA", format!("={names}")),
-        ("UCX_NET_DEVICES", names.clone()),
-        ("NVSHMEM_HCA_LIST", names),
-        ("MV2_IBA_HCA", devices.join(":")),
-        ("MV2_NUM_HCAS", devices.len().to_string()),
-        ("MVP_IBA_HCA", devices.join(":")),
-        ("MVP_NUM_HCAS", devices.len().to_string()),
-    ]
 }

@@ -8,7 +8,7 @@ use crate::{
     ids::{NumaNode, PciAddress, RailId},
     inventory::{Health, Inventory, Rail},
     machine::LinkType,
-    pool::{Api, Grant, Mode, Pool},
+    pool::{Api, Grant, Handover, Mode, Pool},
     selector::select,
 };
 
@@ -40,6 +40,7 @@ pub struct Resource {
     pub mode: Mode,
     pub api: Api,
     pub management_nodes: bool,
+    pub handover: Handover,
     /// In PCI order.
     pub units: Vec<Unit>,
     positions: HashMap<String, usize>,
@@ -74,7 +75,7 @@ impl Layout {
         let mut owners = Owners::default();
         let mut selected = BTreeSet::new();
         for pool in pools {
-            let rails = select(pool.rails.as_ref(), &layout.inventory);
+            let rails = pool.select(&layout.inventory);
             if rails.is_empty() {
                 layout.empty_pools.push(pool.name.clone());
             }
@@ -161,6 +162,13 @@ impl Layout {
         if pool.api == Api::Dra {
             units.iter_mut().for_each(|unit| unit.id = device_name(&unit.id));
         }
+        if pool.multus {
+            // Multus hands the ID to the CNI plugin as it is.
+            units.iter_mut().for_each(|unit| unit.id = unit.rails[0].pci.to_string());
+        }
+        if pool.exclude_topology {
+            units.iter_mut().for_each(|unit| unit.numa.clear());
+        }
         if units.len() > MOST_UNITS {
             let reason = format!("the pool would have over {MOST_UNITS} units: lower its slots");
             self.left_out.push(LeftOut { pool: pool.name.clone(), rails: all, reason });
@@ -172,6 +180,7 @@ impl Layout {
                 mode: pool.mode,
                 api: pool.api,
                 management_nodes: pool.management_nodes,
+                handover: pool.handover(),
                 positions: units.iter().enumerate().map(|(index, unit)| (unit.id.clone(), index)).collect(),
                 units,
             });

@@ -11,6 +11,8 @@ mod cores;
 mod grant;
 mod layout;
 mod ledger;
+mod libraries;
+pub mod multus;
 mod occupancy;
 mod offer;
 mod preparing;

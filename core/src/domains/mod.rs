@@ -6,7 +6,7 @@ mod links;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::{gpus::Gpus, links::Flow};
 use crate::{
@@ -29,12 +29,17 @@ impl Inventory {
             .iter()
             .flat_map(|port| port.bonded.iter().map(|member| (*member, port.id.pci)))
             .collect();
+        let with_vfs: BTreeSet<PciAddress> = machine
+            .pci
+            .values()
+            .filter_map(|function| Some(function.virtual_function?.physical_function))
+            .collect();
 
         // A port's virtual functions add nothing to what it can demand, so there is one flow a port.
         let mut flows: BTreeMap<RailId, Flow> = BTreeMap::new();
         let mut rails = Vec::with_capacity(machine.ports.len());
         for port in &machine.ports {
-            let rail = describe(port, machine, &bonds, &gpus, expect);
+            let rail = describe(port, machine, &bonds, &with_vfs, &gpus, expect);
             let flow = flows.entry(rail.physical_port).or_insert_with_key(|id| {
                 let turn = gpus.shared_bridge(id.pci).filter(|_| contention.traffic == Traffic::Gpu);
                 Flow::new(*id, links::route(machine, id.pci, expect), turn)
@@ -60,6 +65,7 @@ fn describe(
     port: &Port,
     machine: &Machine,
     bonds: &BTreeMap<PciAddress, PciAddress>,
+    with_vfs: &BTreeSet<PciAddress>,
     gpus: &Gpus,
     expect: &Expect,
 ) -> Rail {
@@ -92,6 +98,10 @@ fn describe(
         fault: port.fault,
         physical_port: RailId { pci: owner, port: port.id.port },
         vf_index: function.virtual_function.map(|vf| vf.index),
+        has_vfs: with_vfs.contains(&port.id.pci),
+        has_default_route: port.default_route == Some(true),
+        partition_key: port.partition_key,
+        acpi_index: function.acpi_index,
         vendor: function.vendor,
         model: function.device,
         driver: function.driver.clone(),

@@ -55,6 +55,8 @@ impl History {
             // A CNI plugin takes the netdev away into the pod, and selectors must still match.
             netdev: port.netdev.or_else(|| old.netdev.clone()),
             mtu: port.mtu.or(old.mtu),
+            // The route goes when the link does.
+            default_route: port.default_route.or(old.default_route),
             fault: old.fault.filter(|fault| fault.is_failure()),
             ..port
         };

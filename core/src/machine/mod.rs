@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     pci::{Function, PciId, Role, VirtualFunction},
-    port::{ErrorCounter, Fault, LinkType, OtherPort, Port, PortState},
+    port::{ErrorCounter, Fault, LinkType, OtherPort, PartitionKey, Port, PortState},
 };
 use crate::{cpus::CpuSet, ids::PciAddress};
 

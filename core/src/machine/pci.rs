@@ -33,6 +33,9 @@ pub struct Function {
     pub local_cpus: CpuSet,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub virtual_function: Option<VirtualFunction>,
+    /// The number that the firmware gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acpi_index: Option<u32>,
 }
 
 fn no_cpus(cpus: &CpuSet) -> bool {

@@ -1,12 +1,12 @@
 //! RDMA ports, and what can be wrong with them.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ids::{PciAddress, RailId},
+    ids::{ParseError, PciAddress, RailId, stored_as_text},
     rate::Gbps,
 };
 
@@ -29,6 +29,12 @@ pub struct Port {
     /// The MTU of its netdev.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mtu: Option<u32>,
+    /// Whether its netdev has a default route. Unknown while the node has none at all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_route: Option<bool>,
+    /// The first in its table, on InfiniBand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition_key: Option<PartitionKey>,
     /// The other functions whose ports a bond has joined to this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bonded: Vec<PciAddress>,
@@ -55,6 +61,8 @@ impl Port {
             link_type: None,
             netdev: None,
             mtu: None,
+            default_route: None,
+            partition_key: None,
             bonded: Vec::new(),
             verbs_node: None,
             management_nodes: Vec::new(),
@@ -63,6 +71,30 @@ impl Port {
         }
     }
 }
+
+/// An InfiniBand partition key with its membership bit, such as `0x8001`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PartitionKey(pub u16);
+
+impl FromStr for PartitionKey {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        (text.strip_prefix("0x"))
+            .filter(|digits| digits.len() <= 4 && !digits.starts_with('+'))
+            .and_then(|digits| u16::from_str_radix(digits, 16).ok())
+            .map(Self)
+            .ok_or_else(|| ParseError::new(text, "a partition key, such as 0x8001"))
+    }
+}
+
+impl fmt::Display for PartitionKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#06x}", self.0)
+    }
+}
+
+stored_as_text!(PartitionKey, { "type": "string", "maxLength": 6, "pattern": "^0x[0-9a-fA-F]{1,4}$" });
 
 /// An RDMA port that is not a rail. It is listed, and never offered.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

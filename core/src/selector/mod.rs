@@ -17,11 +17,11 @@ pub use crate::planes::{Planes, planes};
 use crate::{
     ids::{PciAddress, RailId},
     inventory::{Inventory, Rail},
-    machine::{LinkType, PciId},
+    machine::{LinkType, PartitionKey, PciId},
     rate::Gbps,
 };
 
-const MOST_VALUES: usize = 64;
+pub(crate) const MOST_VALUES: usize = 64;
 const LONGEST_VALUE: usize = 64;
 
 /// Which rails a pool takes. A rail must match every field, and any one value of a field. With no
@@ -62,6 +62,24 @@ pub struct RailSelector {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MOST_VALUES))]
     pub physical_functions: Vec<VfRange>,
+    /// Like physicalFunctions, for a virtual function that must be in both lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MOST_VALUES))]
+    pub root_devices: Vec<VfRange>,
+    /// InfiniBand partition keys, such as "0x8001", against the first in the port's table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MOST_VALUES))]
+    pub p_keys: Vec<PartitionKey>,
+    /// The numbers that the firmware, or a hypervisor, gives the PCI functions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MOST_VALUES))]
+    pub acpi_indexes: Vec<u32>,
+    /// False leaves out the NICs that have virtual functions, and so takes those virtual functions.
+    #[serde(default, rename = "hasVFs", skip_serializing_if = "Option::is_none")]
+    pub has_vfs: Option<bool>,
+    /// False leaves out the rails whose network interfaces have an IPv4 default route of the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_route: Option<bool>,
     /// The lowest nominal port rate to take, in Gb/s, by the highest rate seen on the port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [{
@@ -78,13 +96,24 @@ pub struct RailSelector {
 ///
 /// A virtual function is left out when its physical function is taken: they are the same port.
 pub fn select(selector: Option<&RailSelector>, inventory: &Inventory) -> Vec<RailId> {
-    let rails = match selector.filter(|selector| **selector != RailSelector::default()) {
-        Some(selector) => without_repeated_ports(
-            inventory.rails.iter().filter(|rail| selector.matches(rail, inventory)).collect(),
-        ),
-        None => compute::rails(without_repeated_ports(inventory.rails.iter().collect())),
+    select_any([selector], inventory)
+}
+
+/// The same, for the rails that any of several selectors takes.
+pub(crate) fn select_any<'a>(
+    selectors: impl IntoIterator<Item = Option<&'a RailSelector>>,
+    inventory: &Inventory,
+) -> Vec<RailId> {
+    let taken = |selector: Option<&RailSelector>| match selector {
+        Some(selector) if *selector != RailSelector::default() => {
+            inventory.rails.iter().filter(|rail| selector.matches(rail, inventory)).collect()
+        }
+        _ => compute::rails(without_repeated_ports(inventory.rails.iter().collect())),
     };
-    rails.into_iter().map(|rail| rail.id).collect()
+    let mut rails: Vec<&Rail> = selectors.into_iter().flat_map(taken).collect();
+    rails.sort_by_key(|rail| rail.id);
+    rails.dedup_by_key(|rail| rail.id);
+    without_repeated_ports(rails).into_iter().map(|rail| rail.id).collect()
 }
 
 fn without_repeated_ports(mut rails: Vec<&Rail>) -> Vec<&Rail> {
@@ -109,6 +138,9 @@ impl RailSelector {
         at_most(MOST_VALUES, "deviceIDs", &self.device_ids)?;
         at_most(MOST_VALUES, "linkTypes", &self.link_types)?;
         at_most(MOST_VALUES, "physicalFunctions", &self.physical_functions)?;
+        at_most(MOST_VALUES, "rootDevices", &self.root_devices)?;
+        at_most(MOST_VALUES, "pKeys", &self.p_keys)?;
+        at_most(MOST_VALUES, "acpiIndexes", &self.acpi_indexes)?;
         if self.min_gbps.is_some_and(|rate| !rate.is_positive()) {
             return Err("minGbps must be above 0: leave it out to take rails of any rate".to_owned());
         }
@@ -127,6 +159,11 @@ impl RailSelector {
             && any(&self.netdevs, |name| names::names_netdev(name, rail))
             && any(&self.link_types, |link_type| rail.link_type == Some(*link_type))
             && any(&self.physical_functions, |range| range.contains(rail, inventory))
+            && any(&self.root_devices, |range| range.contains(rail, inventory))
+            && any(&self.p_keys, |key| rail.partition_key == Some(*key))
+            && any(&self.acpi_indexes, |index| rail.acpi_index == Some(*index))
+            && self.has_vfs.is_none_or(|has| has == rail.has_vfs)
+            && self.default_route.is_none_or(|has| has == rail.has_default_route)
             && self.min_gbps.is_none_or(|least| rail.rate.is_some_and(|rate| rate >= least))
             && self.near_gpu.is_none_or(|near| near == rail.near_gpu)
     }

@@ -59,6 +59,20 @@ pub struct VfRange {
 }
 
 impl VfRange {
+    pub(crate) fn physical_function(&self) -> &RailName {
+        &self.physical_function
+    }
+
+    /// Whether the two have a VF in common, given that they name physical functions in the same way.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let meet =
+            |a: &RangeInclusive<u16>, b: &RangeInclusive<u16>| a.start() <= b.end() && b.start() <= a.end();
+        self.physical_function == other.physical_function
+            && (self.indexes.is_empty()
+                || other.indexes.is_empty()
+                || self.indexes.iter().any(|a| other.indexes.iter().any(|b| meet(a, b))))
+    }
+
     pub(super) fn contains(&self, rail: &Rail, inventory: &Inventory) -> bool {
         let Some((pci, index)) = rail.physical_function.zip(rail.vf_index) else { return false };
         let owner = inventory.rail(RailId { pci, port: rail.id.port }).or(inventory.rail(rail.physical_port));

@@ -96,3 +96,29 @@ fn a_selector_is_stored_as_it_was_written() {
     let written = json!({"deviceIDs": ["1021"], "physicalFunctions": ["ens1f0#0,2-5"], "nearGPU": true});
     assert_eq!(serde_json::to_value(from_value::<RailSelector>(written.clone()).unwrap()).unwrap(), written);
 }
+
+#[test]
+fn has_vfs_takes_the_vfs_of_a_nic_that_has_any_and_the_other_nics_whole() {
+    let machine = machine([nic("41:00.0").vfs(2), nic("81:00.0")]);
+    assert_eq!(taken(&machine, json!({"vendors": ["15b3"], "hasVFs": false})), "mlx5_1 mlx5_2 mlx5_3");
+    assert_eq!(taken(&machine, json!({"hasVFs": true})), "mlx5_0");
+}
+
+#[test]
+fn a_vf_must_be_in_both_lists_of_physical_functions() {
+    let machine = machine([nic("41:00.0").vfs(4), nic("81:00.0").vfs(4)]);
+    let selector = json!({"physicalFunctions": ["rail0#1-3", "rail5"], "rootDevices": ["41:00.0#0-2"]});
+    assert_eq!(taken(&machine, selector), "mlx5_2 mlx5_3");
+}
+
+#[test]
+fn a_pool_has_each_rail_of_its_selectors_once() {
+    let inventory = inventory(&lab());
+    let of = |pool: Value| from_value::<crate::pool::Pool>(pool).unwrap().select(&inventory);
+    let also = json!([{"names": ["rxe3", "rxe0"]}]);
+    assert_eq!(
+        of(json!({"name": "a", "rails": {"netdevs": ["rail3", "rail1"]}, "alsoRails": also})),
+        ["43:00.0", "44:00.0", "84:00.0"].map(rail)
+    );
+    assert_eq!(of(json!({"name": "a", "alsoRails": also})), ["43:00.0", "84:00.0"].map(rail));
+}

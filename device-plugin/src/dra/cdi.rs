@@ -3,14 +3,22 @@
 //! The runtime reads them whenever a container starts. So they follow the machine, and a container that
 //! restarts after a driver reload gets its own rails under their new names.
 
-use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::PathBuf,
+    sync::Arc,
+};
 
-use anyhow::{Context, Result};
-use railkeeper_core::allocation::{Access, Allocator, Booking, Bookings};
+use anyhow::Result;
+use railkeeper_core::{
+    allocation::{Access, Allocator, Booking, Bookings, PodName},
+    inventory::Inventory,
+};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::desk::Desk;
+use crate::{desk::Desk, files};
 
 const KIND: &str = "railkeeper.dev/rail";
 const FILE_PREFIX: &str = "railkeeper.dev-";
@@ -58,20 +66,12 @@ impl CdiFolder {
     pub async fn update(&self, desk: &Desk, uid: &str) -> Result<()> {
         let mut written = self.written.lock().await;
         let (wanted, file) = (spec(&desk.allocator(), uid), self.file(uid));
-        match wanted {
-            wanted if wanted.as_ref() == written.get(uid) => {}
-            Some(text) => {
-                let partial = file.with_extension("partial");
-                let replace = fs::write(&partial, &text).and_then(|()| fs::rename(&partial, &file));
-                replace.with_context(|| format!("cannot write {}", file.display()))?;
-                written.insert(uid.to_owned(), text);
-            }
-            None => {
-                if file.exists() {
-                    fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
-                }
-                written.remove(uid);
-            }
+        if wanted.as_ref() != written.get(uid) {
+            files::put(&file, wanted.as_deref())?;
+            match wanted {
+                Some(text) => written.insert(uid.to_owned(), text),
+                None => written.remove(uid),
+            };
         }
         Ok(())
     }
@@ -79,15 +79,55 @@ impl CdiFolder {
     /// Keeps the files current as the machine changes, and as the ledger gives up abandoned claims.
     pub(super) async fn follow(&self, desk: &Desk) -> Result<()> {
         let mut changes = desk.changes();
+        let (mut seen, mut stale) = (Seen::default(), BTreeSet::new());
         loop {
-            let uids: Vec<String> = self.written.lock().await.keys().cloned().collect();
-            for uid in uids {
-                if let Err(error) = self.update(desk, &uid).await {
+            stale.append(&mut seen.catch_up(&desk.allocator()));
+            for uid in std::mem::take(&mut stale) {
+                // The first file is the kubelet's call to write, once it has the claim's containers.
+                if self.written.lock().await.contains_key(&uid)
+                    && let Err(error) = self.update(desk, &uid).await
+                {
                     tracing::warn!("{error:#}");
+                    stale.insert(uid);
                 }
             }
             changes.changed().await?;
         }
+    }
+}
+
+/// What the files were last made from. Making one takes a pass over all claims, so only those that may differ are.
+#[derive(Default)]
+struct Seen {
+    inventory: Inventory,
+    claims: BTreeMap<String, Booking>,
+}
+
+impl Seen {
+    /// The UIDs of the claims whose files may be out of date.
+    fn catch_up(&mut self, allocator: &Allocator) -> BTreeSet<String> {
+        let (inventory, claims) = (&allocator.layout.inventory, &allocator.ledger.bookings.claims);
+        let is_another_machine = self.inventory != *inventory;
+        if is_another_machine {
+            self.inventory = inventory.clone();
+        }
+        let mut changed: Vec<(String, Booking)> = self
+            .claims
+            .extract_if(.., |uid, booking| is_another_machine || claims.get(uid) != Some(booking))
+            .collect();
+        for (uid, booking) in claims {
+            if !self.claims.contains_key(uid) {
+                self.claims.insert(uid.clone(), booking.clone());
+                changed.push((uid.clone(), booking.clone()));
+            }
+        }
+        // A claim's variables name the units of its pod's other claims.
+        fn pods(booking: &Booking) -> impl Iterator<Item = &PodName> {
+            booking.units.iter().filter_map(|unit| unit.hold.pod.as_ref())
+        }
+        let touched: BTreeSet<&PodName> = changed.iter().flat_map(|(_, booking)| pods(booking)).collect();
+        let peers = claims.iter().filter(|(_, booking)| pods(booking).any(|pod| touched.contains(pod)));
+        peers.map(|(uid, _)| uid).chain(changed.iter().map(|(uid, _)| uid)).cloned().collect()
     }
 }
 
@@ -116,6 +156,27 @@ fn record(spec: &str) -> Option<(String, Booking)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_change_to_one_claim_outdates_only_its_pods_files_and_one_to_the_machine_all() {
+        let booking = |pod: &str| {
+            let hold = json!({"allotment": {"mode": "Shared", "rails": []}, "pod": {"namespace": "jobs", "name": pod}});
+            let unit =
+                json!({"request": "rails", "key": {"resource": "claim:light", "id": "0"}, "hold": hold});
+            serde_json::from_value::<Booking>(json!({"name": "a", "units": [unit], "prepared": true}))
+                .unwrap()
+        };
+        let (mut allocator, mut seen) = (Allocator::default(), Seen::default());
+        let mut outdated = |allocator: &Allocator| Vec::from_iter(seen.catch_up(allocator)).join(" ");
+        allocator.ledger.bookings.claims =
+            [("a1", "a"), ("a2", "a"), ("b1", "b")].map(|(uid, pod)| (uid.to_owned(), booking(pod))).into();
+        assert_eq!(outdated(&allocator), "a1 a2 b1");
+        assert_eq!(outdated(&allocator), "");
+        allocator.ledger.bookings.claims.remove("a1");
+        assert_eq!(outdated(&allocator), "a1 a2");
+        allocator.layout.inventory.rdma_cm = true;
+        assert_eq!(outdated(&allocator), "a2 b1");
+    }
 
     #[tokio::test]
     async fn the_files_say_which_claims_are_prepared_and_a_half_written_one_is_removed() {

@@ -1,6 +1,8 @@
 //! Everything that speaks to the kubelet, or reads its files.
 
+pub(crate) mod cdi_names;
 pub mod checkpoint;
+mod device_info;
 pub mod pod_resources;
 pub(crate) mod registration;
 pub mod server;

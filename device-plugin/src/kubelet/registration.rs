@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -14,7 +15,9 @@ use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    KubeletDir, Socket, checkpoint, dial, pod_resources,
+    KubeletDir, Socket, checkpoint,
+    device_info::DeviceInfoFiles,
+    dial, pod_resources,
     server::{ABILITIES, Server},
     wire::{Introduction, device_plugin_server::DevicePluginServer, registration_client::RegistrationClient},
 };
@@ -28,7 +31,12 @@ const RECHECK_TAKEN: Duration = Duration::from_secs(5);
 const TAKEOVER_CHECKS: u32 = 4;
 
 /// Serves every resource in the desk's offer. Dropping the future removes their sockets.
-pub async fn serve(kubelet: KubeletDir, desk: Arc<Desk>, unserved: Unserved) -> Result<()> {
+pub async fn serve(
+    kubelet: KubeletDir,
+    device_info_dir: PathBuf,
+    desk: Arc<Desk>,
+    unserved: Unserved,
+) -> Result<()> {
     remove_stale_sockets(&kubelet)?;
     // One watch for all resources, since a node has only 128 inotify instances for everything that runs as root.
     let inotify = Inotify::init().context("cannot watch the kubelet's folder")?;
@@ -59,6 +67,7 @@ pub async fn serve(kubelet: KubeletDir, desk: Arc<Desk>, unserved: Unserved) -> 
                     // A resource's name can be longer than a socket's path may be.
                     socket_name: format!("{SOCKET_PREFIX}{number}.sock"),
                     kubelet: kubelet.clone(),
+                    device_info_dir: device_info_dir.clone(),
                     kubelet_starts: kubelet_starts.clone(),
                     desk: desk.clone(),
                     unserved: unserved.clone(),
@@ -91,6 +100,7 @@ struct Plugin {
     resource: String,
     socket_name: String,
     kubelet: KubeletDir,
+    device_info_dir: PathBuf,
     kubelet_starts: watch::Sender<()>,
     desk: Arc<Desk>,
     unserved: Unserved,
@@ -113,6 +123,9 @@ impl Plugin {
     /// Serves, registers, and goes on until the kubelet lets go.
     async fn session(&self, was_taken: &mut bool) -> Result<std::convert::Infallible> {
         self.wait_for_the_name(was_taken).await?;
+        // Not before the name is ours: the SR-IOV plugin's files have the same names, and it removes them as it ends.
+        let mut device_info = DeviceInfoFiles::new(&self.device_info_dir, &self.resource);
+        device_info.update(&self.desk);
         let folder = self.kubelet.plugins();
         let mut kubelet_starts = self.kubelet_starts.subscribe();
         let (_socket, incoming) = Socket::listen(folder.join(&self.socket_name))?;
@@ -142,6 +155,7 @@ impl Plugin {
             // It has deleted our socket by then.
             _ = kubelet_starts.changed() => bail!("the kubelet has restarted"),
             () = session.cancelled() => bail!("the kubelet ended the device stream"),
+            result = device_info.follow(&self.desk) => result,
         }
     }
 

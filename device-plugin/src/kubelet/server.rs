@@ -10,10 +10,11 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::{
+    cdi_names,
     checkpoint::ALLOTMENTS_ANNOTATION,
     wire::{
         Abilities, Choices, Deliveries, Delivery, DeviceList, Ids, Nothing, Orders, Preferences,
-        delivery::DeviceNode,
+        delivery::{CdiDevice, DeviceNode},
         device_list::{
             Device,
             device::{Locality, locality::Node},
@@ -117,9 +118,16 @@ fn delivery(grant: ContainerGrant) -> serde_json::Result<Delivery> {
     };
     let allotments =
         (format!("{ALLOTMENTS_ANNOTATION}{}", grant.label), serde_json::to_string(&grant.allotments)?);
-    Ok(Delivery {
+    let mut delivery = Delivery {
         environment: grant.access.environment.into_iter().collect(),
-        device_nodes: grant.access.device_nodes.into_iter().map(node).collect(),
         annotations: [allotments].into(),
-    })
+        ..Delivery::default()
+    };
+    let paths = grant.access.device_nodes.into_iter();
+    if grant.allotments.values().any(|allotment| allotment.cdi) {
+        delivery.cdi_devices = paths.map(|path| CdiDevice { name: cdi_names::of(&path) }).collect();
+    } else {
+        delivery.device_nodes = paths.map(node).collect();
+    }
+    Ok(delivery)
 }

@@ -63,6 +63,7 @@ pub fn devices(root: &Path) -> Result<Machine, Error> {
     };
     let mut pci = Tree::default();
     add_ports(&mut machine, &mut pci, &sys, listed);
+    netdev::mark_default_routes(root, &mut machine.ports);
     pci.add_bus(&sys);
     machine.pci = pci.functions;
     tree::mark_switches(&mut machine);
@@ -127,6 +128,9 @@ fn add_ports(machine: &mut Machine, pci: &mut Tree, sys: &Dir, mut listed: Vec<L
             taken.insert(id, name);
             let mut port = Port {
                 link_type,
+                partition_key: (link_type == Some(LinkType::InfiniBand))
+                    .then(|| dir.value("pkeys/0"))
+                    .flatten(),
                 verbs_node: nodes.verbs(name),
                 management_nodes: nodes.management(name, id.port),
                 ..Port::new(id, name)

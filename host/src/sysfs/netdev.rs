@@ -1,5 +1,9 @@
 //! Finds an RDMA port's network interface, and the hardware beneath bonds and VLANs.
 
+use std::{fs, path::Path};
+
+use railkeeper_core::machine::Port;
+
 use super::{Dir, pci::Located};
 
 /// As deep as the kernel lets interfaces stack.
@@ -51,4 +55,18 @@ pub fn functions_beneath(netdev: &Dir) -> Vec<Located> {
     }
     functions.sort_by_key(|function| function.address);
     functions
+}
+
+/// Says of each port whether its interface has an IPv4 default route, if any interface has one.
+pub fn mark_default_routes(root: &Path, ports: &mut [Port]) {
+    let table = fs::read_to_string(root.join("proc/net/route")).unwrap_or_default();
+    let routed: Vec<&str> = (table.lines())
+        .filter_map(|route| match route.split_whitespace().collect::<Vec<_>>()[..] {
+            [interface, _, _, _, _, _, _, "00000000", ..] => Some(interface),
+            _ => None,
+        })
+        .collect();
+    for port in ports.iter_mut().filter(|_| !routed.is_empty()) {
+        port.default_route = Some(port.netdev.as_deref().is_some_and(|netdev| routed.contains(&netdev)));
+    }
 }

@@ -80,6 +80,7 @@ impl Tree {
             function.numa = dir.value("numa_node").map(NumaNode);
         }
         if role == Role::Nic {
+            function.acpi_index = dir.value("acpi_index");
             function.driver = dir.link_name("driver");
             function.local_cpus = dir.value("local_cpulist").unwrap_or_default();
             function.virtual_function = self.virtual_function(*address, dir);

@@ -220,3 +220,32 @@ fn a_directory_without_sysfs_is_refused() {
     let empty = tempfile::tempdir().unwrap();
     assert!(railkeeper_host::load(empty.path()).unwrap_err().to_string().contains("has no sys/ in it"));
 }
+
+#[test]
+fn selectors_see_the_partition_key_the_acpi_index_and_the_default_route() {
+    let (root, function, port) = one_nic();
+    root.netdev(&function, "ib0");
+    root.write(&function, &[("acpi_index", "101")]);
+    root.write(&port, &[("pkeys/0", "0x8001")]);
+    let other = root.function(SECOND);
+    root.rdma(&other, "mlx5_1");
+    root.netdev(&other, "ib1");
+    let routes = "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT\n\
+                  ib0\t00000000\t0100000A\t0003\t0\t0\t100\t00000000\t0\t0\t0\n\
+                  ib1\t0001000A\t00000000\t0001\t0\t0\t0\t00FFFFFF\t0\t0\t0";
+    root.write("../proc/net", &[("route", routes)]);
+    let mut memory = Memory::default();
+    memory.observe(root.scan(), Duration::ZERO);
+    root.write("../proc/net", &[("route", "")]);
+    let after_the_route_has_gone = inventory(&memory.observe(root.scan(), Duration::ZERO));
+
+    for (selector, expected) in [
+        (r#"{"pKeys": ["0x8001"]}"#, "0000:43:00.0/1"),
+        (r#"{"acpiIndexes": [101]}"#, "0000:43:00.0/1"),
+        (r#"{"defaultRoute": false}"#, "0000:44:00.0/1"),
+    ] {
+        let selector = serde_json::from_str(selector).unwrap();
+        let taken = railkeeper_core::selector::select(Some(&selector), &after_the_route_has_gone);
+        assert_eq!(taken, [expected.parse().unwrap()]);
+    }
+}

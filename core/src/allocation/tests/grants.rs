@@ -19,6 +19,9 @@ fn a_container_gets_its_own_device_nodes_cores_and_variables() {
             "RAILKEEPER_HEAVY_CPUS": "8-15",
             "NCCL_IB_HCA": "=rxe2:1,rxe3:1",
             "UCX_NET_DEVICES": "rxe2:1,rxe3:1",
+            "UCX_MAX_RNDV_RAILS": "2",
+            "UCX_MAX_RMA_RAILS": "2",
+            "PSM3_NIC": "@(rxe2|rxe3)",
             "NVSHMEM_HCA_LIST": "rxe2:1,rxe3:1",
             "MV2_IBA_HCA": "rxe2:rxe3",
             "MV2_NUM_HCAS": "2",
@@ -81,4 +84,70 @@ fn a_container_is_not_restarted_on_a_device_node_that_is_now_another_rail() {
     let refusal =
         node.with_pools(json!([{"name": "heavy"}])).allocator.check_replay(HEAVY, &ids).unwrap_err();
     assert!(refusal.to_string().contains("given rxe0:1 at /dev/infiniband/uverbs0"), "{refusal}");
+}
+
+#[test]
+fn libfabric_is_told_of_a_device_only_when_there_is_one() {
+    let mut node = Node::new(lab()).with_pools(json!([{"name": "heavy", "mode": "Spread"}]));
+    let one = node.start("a", HEAVY, 1).access.environment;
+    assert_eq!((&*one["FI_VERBS_DEVICE_NAME"], &*one["PSM3_NIC"]), ("rxe0", "rxe0"));
+    assert!(!one.contains_key("UCX_MAX_RNDV_RAILS"));
+    assert!(!node.start("b", HEAVY, 2).access.environment.contains_key("FI_VERBS_DEVICE_NAME"));
+}
+
+#[test]
+fn a_pool_for_multus_has_pci_addresses_for_ids_and_the_sriov_plugins_variables() {
+    let mut node = Node::new(machine([switch("41:00.0", [nic("43:00.0").vfs(2)])])).with_pools(json!([{
+        "name": "vfs", "mode": "Spread", "rails": {"hasVFs": false}, "resourceName": "example.com/my-vf",
+        "multus": true, "managementNodes": true, "excludeTopology": true, "libraryVariables": false,
+    }]));
+    assert_eq!(node.healthy("example.com/my-vf"), ["0000:43:01.0", "0000:43:01.1"]);
+    assert_eq!(node.allocator.offer().resources[0].units[0].numa, []);
+    let described = crate::allocation::multus::devices(&node.allocator.layout, "example.com/my-vf");
+    assert_eq!(described[1].file_name("example.com/my-vf"), "example.com-my-vf-0000:43:01.1-device.json");
+    assert_eq!(
+        described[1].content(),
+        json!({"type": "pci", "version": "1.1.0",
+               "pci": {"pci-address": "0000:43:01.1", "rdma-device": "mlx5_2", "pf-pci-address": "0000:43:00.0"}})
+    );
+
+    let mut environment = node.start("a", "example.com/my-vf", 1).access.environment;
+    let info: serde_json::Value =
+        environment.remove("PCIDEVICE_EXAMPLE_COM_MY-VF_INFO").unwrap().parse().unwrap();
+    assert_eq!(
+        info,
+        json!({"0000:43:01.0": {"generic": {"deviceID": "0000:43:01.0"}, "rdma": {
+            "rdma_dev": "mlx5_1", "uverbs": "/dev/infiniband/uverbs1", "umad": "/dev/infiniband/umad1",
+            "issm": "/dev/infiniband/issm1", "rdma_cm": "/dev/infiniband/rdma_cm",
+        }}})
+    );
+    assert_eq!(
+        json!(environment),
+        json!({"PCIDEVICE_EXAMPLE_COM_MY-VF": "0000:43:01.0", "RAILKEEPER_VFS_DEVICES": "mlx5_1:1",
+               "RAILKEEPER_VFS_CPUS": "0-3"})
+    );
+}
+
+#[test]
+fn a_vf_that_waits_for_its_cni_plugin_is_as_well_as_its_physical_port() {
+    use crate::machine::PortState::{Active, Down};
+    let mut machine = machine([nic("41:00.0").vfs(1), nic("81:00.0").down().vfs(1)]);
+    (machine.ports[1].state, machine.ports[3].state) = (Down, Active);
+    crate::allocation::multus::lend_links_to_vfs(&mut machine);
+    assert_eq!(machine.ports.iter().map(|port| port.state).collect::<Vec<_>>(), [Active, Active, Down, Down]);
+}
+
+#[test]
+fn a_cdi_name_lasts_as_long_as_its_pool_or_its_holder() {
+    let mut node = Node::new(lab())
+        .with_pools(json!([{"name": "heavy", "cdi": true}, {"name": "light", "mode": "Shared"}]));
+    assert_eq!(node.allocator.cdi_nodes().len(), 5);
+    node.start("a", HEAVY, 1);
+    let mut node = node.with_pools(json!([{"name": "heavy"}]));
+    assert_eq!(
+        json!(node.allocator.cdi_nodes()),
+        json!(["/dev/infiniband/rdma_cm", "/dev/infiniband/uverbs0", "/dev/infiniband/uverbs1"])
+    );
+    node.end("a");
+    assert!(node.allocator.cdi_nodes().is_empty());
 }
