@@ -35,6 +35,17 @@ pub struct Participant {
     pub workers: Vec<Worker>,
 }
 
+impl Participant {
+    /// Notes on each rail what its worker read of its hardware.
+    pub fn note_hardware(&mut self) {
+        for rail in &mut self.node.rails {
+            if let Some(read) = self.workers.iter().find_map(|worker| worker.hardware.get(&rail.name)) {
+                rail.hardware = Some(read.clone());
+            }
+        }
+    }
+}
+
 /// The domains that have gained another holder, by node name, each with the reason, such as
 /// "pod default/train-0 holds it". No step starts in one, and a step that is running there is stopped.
 pub type Held = BTreeMap<(String, DomainId), String>;
@@ -59,12 +70,13 @@ pub struct Progress<'a> {
 pub async fn run(
     tests: &[Test],
     concurrency: Option<u32>,
-    participants: Vec<Participant>,
+    mut participants: Vec<Participant>,
     held: watch::Receiver<Held>,
     progress: impl Fn(Progress<'_>) + Send + Sync,
 ) -> Results {
     let tests = if tests.is_empty() { vec![Test::default()] } else { tests.to_vec() };
     let (mut nodes, mut workers) = (Vec::new(), BTreeMap::new());
+    participants.iter_mut().for_each(Participant::note_hardware);
     for Participant { mut node, workers: own } in participants {
         for rail in &mut node.rails {
             if !own.iter().any(|worker| worker.rails().contains(&rail.name)) {

@@ -3,8 +3,9 @@
 use std::io::{self, BufReader, Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use railkeeper_core::benchmark::{
-    Cause, Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge,
+use railkeeper_core::{
+    benchmark::{Cause, Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge},
+    fabric::{Fabric, HopGroup},
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,8 @@ pub struct Results {
     pub tests: Vec<Test>,
     pub nodes: Vec<Node>,
     pub measurements: Vec<Measurement>,
+    #[serde(default, skip_serializing_if = "Fabric::is_empty")]
+    pub fabric: Fabric,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +45,14 @@ pub enum UnreadableResults {
 impl Results {
     pub fn judge(tests: Vec<Test>, nodes: Vec<Node>, measurements: Vec<Measurement>) -> Self {
         let findings = judge::findings(&tests, &Fleet::new(&nodes), &measurements);
-        Self { verdict: Verdict::of(&findings), findings, tests, nodes, measurements }
+        Self {
+            verdict: Verdict::of(&findings),
+            findings,
+            tests,
+            nodes,
+            measurements,
+            fabric: Fabric::default(),
+        }
     }
 
     /// The results of a run that could not begin.
@@ -61,6 +71,11 @@ impl Results {
     /// One row for each rail.
     pub fn summary(&self) -> Vec<RailSummary> {
         RailSummary::of(&self.tests, &Fleet::new(&self.nodes), &self.measurements)
+    }
+
+    /// The pairs, by how many switches lie between them.
+    pub fn hop_groups(&self) -> Vec<HopGroup> {
+        HopGroup::of(&self.fabric, &self.tests, &Fleet::new(&self.nodes), &self.measurements)
     }
 
     /// How many rails were measured as senders, and how many there are under test.

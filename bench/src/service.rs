@@ -1,9 +1,9 @@
 //! The gRPC service that workers dial, and the handle by which the coordinator holds each of them.
 
-use std::{fmt, pin::Pin, time::Duration};
+use std::{collections::BTreeMap, fmt, pin::Pin, time::Duration};
 
 use futures::{Stream, StreamExt, stream::BoxStream};
-use railkeeper_core::benchmark::{Fault, Node, cores::Cpu};
+use railkeeper_core::benchmark::{Fault, Hardware, Node, cores::Cpu};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -22,6 +22,7 @@ type Reports = Pin<Box<dyn Stream<Item = Result<Report, Status>> + Send + Sync>>
 pub struct Worker {
     rails: Vec<String>,
     node: Option<Node>,
+    pub(crate) hardware: BTreeMap<String, Hardware>,
     pub(crate) cpus: Vec<Cpu>,
     pub(crate) orders: mpsc::UnboundedSender<Order>,
     pub(crate) reports: Reports,
@@ -51,6 +52,7 @@ impl Worker {
         let worker = Self {
             rails: hello.rails,
             node: hello.node.map(|node| wire::decode(&node)).transpose().map_err(invalid)?,
+            hardware: hello.hardware.map_or(Ok(BTreeMap::new()), |it| wire::decode(&it)).map_err(invalid)?,
             cpus: wire::decode(&hello.cpus).map_err(invalid)?,
             orders,
             reports,

@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 tonic::include_proto!("railkeeper.bench.v1");
 
 /// Raise it with any change to the messages, or to the types that they carry.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("core's types have only strings as keys")

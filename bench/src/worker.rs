@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
 use railkeeper_core::{
-    benchmark::{Cause, Fault, Node, Size, cores::Cpu},
+    benchmark::{Cause, Fault, Hardware, Node, Size, cores::Cpu},
     cpus::CpuSet,
 };
 use railkeeper_verbs::Port;
@@ -56,6 +56,7 @@ pub struct Station {
     /// A rail that cannot be opened fails the steps that need it, so that the reason reaches the report.
     ports: BTreeMap<String, Result<Arc<Port>, Fault>>,
     counters: Counters,
+    hardware: BTreeMap<String, Hardware>,
     pub(crate) cpus: Vec<Cpu>,
     pub limits: Option<Limits>,
     /// Overrides the test's, for hosts whose tables differ.
@@ -72,7 +73,8 @@ pub fn first_active_rail(port: u8) -> Option<String> {
 impl Station {
     /// Opens rails, such as `mlx5_0:1`. Threads go on `preferred` CPUs where the cpuset allows.
     pub fn open(rails: &[String], preferred: &CpuSet) -> Result<Self, Fault> {
-        let sys = Path::new("/sys");
+        let (root, sys) = (Path::new("/"), Path::new("/sys"));
+        let hardware = |rail: &String| Some((rail.clone(), railkeeper_host::hardware(root, rail)?));
         let open = |rail: &String| {
             let parsed = rail.rsplit_once(':').and_then(|(device, port)| Some((device, port.parse().ok()?)));
             let malformed =
@@ -85,12 +87,13 @@ impl Station {
                     .map(Arc::new),
             )
         };
-        let counters = Counters::new(sys, rails);
+        let counters = Counters::new(root, rails);
         let allowed = railkeeper_verbs::allowed_cpus()
             .map_err(|error| Fault::new(Cause::SetupFailed, format!("cannot read the cpuset: {error}")))?;
         Ok(Self {
             ports: rails.iter().map(open).collect(),
             counters,
+            hardware: rails.iter().filter_map(hardware).collect(),
             cpus: processors::describe(sys, &allowed, preferred),
             limits: None,
             gid_index: None,
@@ -143,6 +146,7 @@ impl Station {
             rails: self.ports.keys().cloned().collect(),
             cpus: wire::encode(&self.cpus),
             node: self.node.as_ref().map(wire::encode),
+            hardware: Some(wire::encode(&self.hardware)),
         };
         let (reports, to_send) = mpsc::unbounded_channel();
         _ = reports.send(Report { step: 0, kind: Some(report::Kind::Hello(hello)) });

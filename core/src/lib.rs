@@ -6,6 +6,7 @@ pub mod contention;
 pub mod counters;
 pub mod cpus;
 mod domains;
+pub mod fabric;
 pub mod health;
 pub mod ids;
 pub mod import;

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use railkeeper_core::{
     benchmark::{Finding, RailSummary, Span, Test, Verdict},
+    fabric::Wiring,
     labels::NodeSelector,
 };
 use schemars::JsonSchema;
@@ -66,6 +67,9 @@ pub struct RailBenchmarkSpec {
     /// Deletes the benchmark and its results this long after its verdict, such as 24h. By default it stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expire_after: Option<Span>,
+    /// Which switch each rail is cabled to. By default, the topology labels of Topograph, AWS or Google Cloud.
+    #[serde(default, skip_serializing_if = "Wiring::is_empty")]
+    pub fabric: Wiring,
     /// Additions to the workers' pods.
     #[serde(default, skip_serializing_if = "WorkerSpec::is_empty")]
     pub worker: WorkerSpec,
@@ -86,6 +90,7 @@ impl RailBenchmarkSpec {
     pub fn check(&self) -> Result<(), String> {
         self.node_selector.check()?;
         self.partners.iter().try_for_each(NodeSelector::check)?;
+        self.fabric.check()?;
         if self.concurrency == Some(0) {
             return Err(BAD_CONCURRENCY.to_owned());
         }

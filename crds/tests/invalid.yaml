@@ -71,3 +71,6 @@
 - kind: RailBenchmark
   spec: {gatherSeconds: 0}
   says: [write gatherSeconds from 1 to 3600]
+- kind: RailBenchmark
+  spec: {fabric: {labels: [rack], switches: [{name: leaf-1}]}}
+  says: [only one of labels]

@@ -42,7 +42,12 @@ async fn actor(node: &str, rail: &str, mut part: Part, used: Used) -> Worker {
     let rails = vec![rail.to_owned()];
     say(
         0,
-        Report::Hello(wire::Hello { protocol: wire::PROTOCOL, rails, cpus: wire::encode(&cpus), node: None }),
+        Report::Hello(wire::Hello {
+            protocol: wire::PROTOCOL,
+            rails,
+            cpus: wire::encode(&cpus),
+            ..Default::default()
+        }),
     );
     let (worker, mut orders) = Worker::greet(Box::pin(UnboundedReceiverStream::new(sent))).await.unwrap();
 

@@ -1,77 +1,91 @@
-//! Watches each rail's byte counters, to notice someone else's traffic.
+//! Watches each rail's counters: to notice someone else's traffic, and as evidence for a second look.
 
 use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
     time::{Duration, Instant},
 };
 
+use railkeeper_core::{
+    benchmark::{Length, Readings, Traffic},
+    counters::Counters as Reading,
+};
+use railkeeper_host::Meter;
+
 use crate::wire::Activity;
 
-struct Meter {
-    /// One for each direction.
-    files: [PathBuf; 2],
-    bytes_per_count: u64,
-    last: (Instant, u64),
+struct Watched {
+    meter: Meter,
+    /// Its bytes, and when they were read. `None` for a rail that counts none.
+    last: Option<(Instant, u64)>,
 }
 
-impl Meter {
-    /// `None` for a rail that has no counters, or whose counters read `N/A (no PMA)`.
-    fn find(sys: &Path, rail: &str) -> Option<Self> {
-        let (device, port) = rail.rsplit_once(':')?;
-        let device = sys.join("class/infiniband").join(device);
-        let meter = |files: [PathBuf; 2], bytes_per_count| {
-            Some(Self { last: (Instant::now(), read(&files)?), files, bytes_per_count })
-        };
-        let port = device.join("ports").join(port);
-        // The port's own count 4-byte words. A software device has none, but sends through an interface.
-        meter(["port_xmit_data", "port_rcv_data"].map(|name| port.join("counters").join(name)), 4).or_else(
-            || {
-                let interface =
-                    sys.join("class/net").join(fs::read_to_string(device.join("parent")).ok()?.trim());
-                meter(["tx_bytes", "rx_bytes"].map(|name| interface.join("statistics").join(name)), 1)
-            },
-        )
-    }
+fn bytes_now(meter: &Meter) -> Option<(Instant, u64)> {
+    Some((Instant::now(), meter.read_bytes().bytes()?))
 }
 
-fn read(files: &[PathBuf; 2]) -> Option<u64> {
-    let count = |file| fs::read_to_string(file).ok()?.trim().parse::<u64>().ok();
-    Some(count(&files[0])?.wrapping_add(count(&files[1])?))
-}
+pub struct Counters(BTreeMap<String, Watched>);
 
-pub struct Counters(BTreeMap<String, Meter>);
+/// The counters of a step's rails, at its start.
+pub struct Before(BTreeMap<String, Reading>);
 
 impl Counters {
-    pub fn new(sys: &Path, rails: &[String]) -> Self {
-        Self(rails.iter().filter_map(|rail| Some((rail.clone(), Meter::find(sys, rail)?))).collect())
+    /// For rails of the machine whose `sys/` is under `root`.
+    pub fn new(root: &Path, rails: &[String]) -> Self {
+        let watch = |rail: &String| {
+            let meter = Meter::of_rail(root, rail)?;
+            Some((rail.clone(), Watched { last: bytes_now(&meter), meter }))
+        };
+        Self(rails.iter().filter_map(watch).collect())
     }
 
     /// How much longer these rails must be watched, for each to have been for `at_least`.
     pub fn remaining(&self, rails: &[String], at_least: Duration) -> Duration {
-        let watched = rails.iter().filter_map(|rail| self.0.get(rail)).map(|meter| meter.last.0.elapsed());
+        let watched = rails.iter().filter_map(|rail| self.0.get(rail)?.last).map(|(then, _)| then.elapsed());
         at_least.saturating_sub(watched.min().unwrap_or(at_least))
     }
 
     /// What has crossed a rail since this was last asked. A counter that was reset shows nothing.
     pub fn take(&mut self, rail: &str) -> Option<Activity> {
-        let meter = self.0.get_mut(rail)?;
-        let (then, before) = std::mem::replace(&mut meter.last, (Instant::now(), read(&meter.files)?));
-        let bytes = meter.last.1.saturating_sub(before).saturating_mul(meter.bytes_per_count);
-        Some(Activity { rail: rail.to_owned(), bytes, seconds: then.elapsed().as_secs_f64() })
+        let watched = self.0.get_mut(rail)?;
+        let (now, after) = bytes_now(&watched.meter)?;
+        let (then, before) = watched.last.replace((now, after))?;
+        let seconds = (now - then).as_secs_f64();
+        Some(Activity { rail: rail.to_owned(), bytes: after.saturating_sub(before), seconds })
+    }
+
+    /// Each counter costs a command to the card's firmware, so a first, short look does without them.
+    pub fn before<'a>(&self, traffic: &Traffic, rails: impl Iterator<Item = &'a String>) -> Before {
+        let wanted = traffic.retest || traffic.length != Length::UntilPrecise;
+        let rails: BTreeSet<&String> = rails.filter(|_| wanted).collect();
+        Before(rails.into_iter().filter_map(|rail| Some((rail.clone(), self.read(rail)?))).collect())
+    }
+
+    pub fn after(&self, Before(before): &Before) -> BTreeMap<String, Readings> {
+        let both = |(rail, before): (&String, &Reading)| {
+            Some((rail.clone(), Readings { before: before.clone(), after: self.read(rail)? }))
+        };
+        before.iter().filter_map(both).collect()
+    }
+
+    fn read(&self, rail: &str) -> Option<Reading> {
+        Some(self.0.get(rail)?.meter.read())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
+    use railkeeper_core::benchmark::{Size, Test};
+
     use super::*;
 
     #[test]
     fn hardware_counts_words_software_counts_bytes_and_a_reset_counts_nothing() {
-        let sys = tempfile::tempdir().unwrap();
+        let root = tempfile::tempdir().unwrap();
         let write = |path: &str, text: &str| {
-            let path = sys.path().join("class").join(path);
+            let path = root.path().join("sys/class").join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         };
@@ -86,11 +100,30 @@ mod tests {
         set("100\n");
 
         let rails = ["mlx5_0:1", "mlx5_1:1", "rxe0:1"].map(String::from);
-        let mut counters = Counters::new(sys.path(), &rails);
+        let mut counters = Counters::new(root.path(), &rails);
         let mut bytes = || rails.each_ref().map(|rail| counters.take(rail).map(|seen| seen.bytes));
         set("110\n");
         assert_eq!(bytes(), [Some(40), None, Some(10)]);
         set("0\n");
         assert_eq!(bytes(), [Some(0), None, Some(0)]);
+    }
+
+    #[test]
+    fn a_retest_or_a_set_length_reads_every_counter_and_a_first_look_reads_none() {
+        let root = tempfile::tempdir().unwrap();
+        let port = root.path().join("sys/class/infiniband/mlx5_0/ports/1/counters");
+        fs::create_dir_all(&port).unwrap();
+        let rails = ["mlx5_0:1".to_owned()];
+        let counters = Counters::new(root.path(), &rails);
+        let errors = |traffic: Traffic| {
+            fs::write(port.join("symbol_error"), "2").unwrap();
+            let before = counters.before(&traffic, rails.iter());
+            fs::write(port.join("symbol_error"), "9").unwrap();
+            counters.after(&before).get(&rails[0])?.counted().link_errors()
+        };
+        let first = Test::default().traffic(Size(64));
+        assert_eq!(errors(Traffic { retest: true, ..first.clone() }), Some(7));
+        assert_eq!(errors(Traffic { length: Length::Messages(5), ..first.clone() }), Some(7));
+        assert_eq!(errors(first), None);
     }
 }

@@ -16,7 +16,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Station, counters::Counters};
+use super::{
+    Station,
+    counters::{Before, Counters},
+};
 use crate::wire::{self, order::Kind as Order, report::Kind as Report};
 
 const LONGEST_WATCH: Duration = Duration::from_secs(1);
@@ -112,6 +115,7 @@ pub struct Step {
     ends: Vec<End>,
     events: mpsc::UnboundedReceiver<(usize, Event)>,
     awaited: Awaited,
+    before: Before,
     reported_at: Instant,
 }
 
@@ -129,6 +133,7 @@ impl Step {
         };
         let at_least = Duration::from_millis(prepare.watch_millis.into()).min(LONGEST_WATCH);
         Ok(Self {
+            before: station.counters.before(&traffic, prepare.ends.iter().map(|end| &end.rail)),
             ends: prepare.ends.into_iter().enumerate().map(start).collect(),
             events,
             awaited: Awaited::Prepared { watch: prepare.watch, at_least },
@@ -210,7 +215,15 @@ impl Step {
             }
             Awaited::Finished => {
                 let results = self.ends.iter().map(|end| end.ended.as_ref()).collect::<Option<Vec<_>>>()?;
-                let outcomes: Vec<&Outcome> = results.into_iter().flatten().collect();
+                let readings = counters.after(&self.before);
+                let with_counters = |(result, end): (&Result<Outcome, Fault>, &End)| {
+                    Some(Outcome {
+                        counters: readings.get(&end.rail).cloned().map(Box::new),
+                        ..result.clone().ok()?
+                    })
+                };
+                let outcomes: Vec<Outcome> =
+                    results.into_iter().zip(&self.ends).filter_map(with_counters).collect();
                 // What has crossed these rails so far was ours.
                 self.ends.iter().for_each(|end| _ = counters.take(&end.rail));
                 (Report::Finished(wire::Finished { outcomes: wire::encode(&outcomes) }), Awaited::Over)

@@ -70,6 +70,60 @@ spec:
                 x-kubernetes-validations:
                 - message: write duration as a whole number with one unit, such as 30s, 10m or 24h
                   rule: self.matches('^[1-9][0-9]*(ms|s|m|h)$')
+              fabric:
+                description: >-
+                  Which switch each rail is cabled to. By default, the topology labels of
+                  Topograph, AWS or Google Cloud.
+                properties:
+                  ibnetdiscover:
+                    description: >-
+                      What ibnetdiscover printed, up to 768 KiB. `railkeeper qualify --ibnetdiscover`
+                      takes larger files.
+                    maxLength: 786432
+                    nullable: true
+                    type: string
+                  labels:
+                    description: The node labels whose values name a node's switches, leaf first.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 8
+                    type: array
+                  switches:
+                    description: Every switch, and what is cabled to it.
+                    items:
+                      properties:
+                        links:
+                          description: >-
+                            The switches that it is cabled to, by their places in the list, from 0. One end
+                            of a link is enough.
+                          items:
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          type: array
+                        name:
+                          description: A name that no other switch has.
+                          maxLength: 640
+                          minLength: 1
+                          type: string
+                        rails:
+                          description: >-
+                            Its rails, each as a port GUID, as a node and a rail such as `gpu-17 mlx5_0:1`,
+                            or as both in that order.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8192
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: give fabric only one of labels, ibnetdiscover and switches
+                  rule: "[has(self.labels), has(self.ibnetdiscover), has(self.switches)].filter(given, given).size() <= 1"
               gatherSeconds:
                 default: 120
                 description: >-

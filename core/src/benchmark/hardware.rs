@@ -10,8 +10,14 @@ use crate::{ids::PciAddress, machine::LinkType, rate::Gbps};
 pub struct Hardware {
     /// The PCI vendor and device, such as `15b3:1021`.
     pub model: Option<String>,
+    /// The card's own name for itself.
+    pub product: Option<String>,
+    /// Where the card's product data cannot be read, `board` and its board ID.
     pub part_number: Option<String>,
+    /// Likewise, `GUID` and its node GUID.
     pub serial_number: Option<String>,
+    /// An InfiniBand port's own GUID, by which the fabric knows it.
+    pub guid: Option<String>,
     pub firmware: Option<String>,
     pub link_type: Option<LinkType>,
     /// The nominal rate at which the port has trained.

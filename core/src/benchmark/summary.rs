@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, Flow, Grouping, Measure, Measurement, Placement, Site, Test};
+use super::{Fleet, Flow, Grouping, Measure, Measurement, Placement, Purpose, Site, Test};
 use crate::{ids::NumaNode, rate::Gbps};
 
 /// A rail's bandwidth as a sender, in the first bandwidth test. A figure that is missing was not measured,
@@ -44,7 +44,9 @@ impl RailSummary {
         let size = test.and_then(|test| tests[test].sizes().pop());
         let mut flows = BTreeMap::<&Site, Vec<(Grouping, &Flow)>>::new();
         for Measurement { step, flows: measured, .. } in measurements {
-            if (Some(step.test), Some(step.size), step.placement) == (test, size, Placement::Local) {
+            if (Some(step.test), Some(step.size), step.placement) == (test, size, Placement::Local)
+                && step.purpose != Purpose::Search
+            {
                 for flow in measured.iter().filter(|flow| flow.swing.is_none()) {
                     flows.entry(&flow.pair.from).or_default().push((step.grouping, flow));
                 }

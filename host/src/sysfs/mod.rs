@@ -1,6 +1,7 @@
 //! Reads a machine's RDMA ports from sysfs, and ties each to its PCI function.
 
 mod dir;
+mod hardware;
 mod meter;
 mod netdev;
 mod nodes;
@@ -20,7 +21,7 @@ use railkeeper_core::{
     payload,
 };
 
-pub use self::{dir::Dir, meter::Meter, status::refresh};
+pub use self::{dir::Dir, hardware::hardware, meter::Meter, status::refresh};
 use self::{
     nodes::DeviceNodes,
     pci::{Located, Tree},

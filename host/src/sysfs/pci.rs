@@ -28,7 +28,7 @@ impl Located {
         std::iter::successors(device.resolved(), Dir::parent).take_while(inside_sysfs).find_map(Self::at)
     }
 
-    fn at(dir: Dir) -> Option<Self> {
+    pub fn at(dir: Dir) -> Option<Self> {
         // A capture that followed the links has a copy of the directory, under the link's name.
         let copied =
             || dir.text("uevent")?.lines().find_map(|line| line.strip_prefix("PCI_SLOT_NAME=")?.parse().ok());

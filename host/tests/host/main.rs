@@ -5,6 +5,7 @@ mod corpus;
 mod counters;
 mod fake_root;
 mod files;
+mod hardware;
 
 use railkeeper_core::{
     contention::{Contention, Expect},

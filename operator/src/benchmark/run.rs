@@ -153,6 +153,13 @@ impl<'a> Run<'a> {
             crews.insert(name.clone(), crew);
         }
 
+        participants.iter_mut().for_each(Participant::note_hardware);
+        let mut nodes: Vec<_> = participants.iter_mut().map(|participant| &mut participant.node).collect();
+        let labels = |name: &str| self.context.fleet.nodes.get(name).map(|node| node.labels().clone());
+        let (fabric, unplaced) =
+            benchmark.spec.fabric.place(&mut nodes, |name| labels(name).unwrap_or_default());
+        findings.extend(unplaced);
+
         let (held, watched) = watch::channel(Held::new());
         let progress = |Progress { done, total, step, .. }: Progress<'_>| {
             self.reporter.progress(Phase::Running, format!("step {} of {total}: {step}", done + 1));
@@ -161,6 +168,7 @@ impl<'a> Run<'a> {
             results = railkeeper_bench::run(&benchmark.spec.tests, benchmark.spec.concurrency, participants, watched, progress) => results,
             never = self.watch_holders(crews, held) => match never {},
         };
+        results.fabric = fabric;
         results.add(findings);
         results
     }
