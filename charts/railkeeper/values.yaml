@@ -54,3 +54,12 @@ worker:
   # GPU nodes are often tainted, and a suspect node is often cordoned.
   tolerations:
     - {operator: Exists, effect: NoSchedule}
+  # What a RailBenchmark's spec.worker may add to its pods. Each entry is a name, or a prefix that ends in *.
+  allow:
+    labels: [kueue.x-k8s.io/*]
+    # The keys of taints.
+    tolerations: []
+    # Multus networks.
+    networks: []
+    # Other plugins' resources.
+    resources: [rdma/*]

@@ -30,14 +30,25 @@ pub struct Args {
     /// The pod spec, as JSON, that every worker starts from
     #[arg(long, env = "RAILKEEPER_WORKER_POD")]
     worker_pod: String,
+    /// What a benchmark may add to that, as JSON
+    #[arg(long, env = "RAILKEEPER_WORKER_ALLOW", default_value = "{}")]
+    worker_allow: String,
 }
 
 pub async fn run(
-    Args { namespace, pod, address, port, node_selector, default_pools, worker_pod }: Args,
+    Args { namespace, pod, address, port, node_selector, default_pools, worker_pod, worker_allow }: Args,
 ) -> Result<ExitCode> {
     let worker_pod = serde_json::from_str(&worker_pod).context("--worker-pod is not a pod spec")?;
-    let options =
-        Options { namespace, pod, address: (address, port).into(), node_selector, default_pools, worker_pod };
+    let worker_allow = serde_json::from_str(&worker_allow).context("cannot read --worker-allow")?;
+    let options = Options {
+        namespace,
+        pod,
+        address: (address, port).into(),
+        node_selector,
+        default_pools,
+        worker_pod,
+        worker_allow,
+    };
     let stop = service::start()?;
     railkeeper_operator::run(cluster::connect().await?, options, stop).await?;
     Ok(ExitCode::SUCCESS)

@@ -44,6 +44,10 @@ pub struct Contention {
         "message": "ncclTopology takes the text of the file, from <system> to </system>, not its path",
     }]))]
     pub nccl_topology: Option<String>,
+    /// Runs benchmarks to find rails that contend although the PCIe tree does not show it, and merges their
+    /// domains. It needs three nodes, and does nothing with traffic: GPU.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub learn: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -95,9 +99,17 @@ pub struct Expect {
         "message": "uplinkGbps must be above 0: leave it out to use the rate that the switch reports",
     }]))]
     pub uplink_gbps: Option<Gbps>,
+    /// How many rails each node has. One with fewer fails its benchmarks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rails: Option<u32>,
 }
 
 impl Contention {
+    /// Benchmarks use host memory, so they say nothing of the links that GPU traffic crosses.
+    pub fn learns(&self) -> bool {
+        self.learn && self.traffic == Traffic::Host
+    }
+
     /// Refuses what the API server would refuse.
     pub fn check(&self) -> Result<(), String> {
         at_most(MOST_DOMAINS, "domains", &self.domains)?;
@@ -169,7 +181,7 @@ mod tests {
 
     #[test]
     fn an_expected_rate_must_be_above_zero() {
-        let check = |gbps| Expect { rail_gbps: None, uplink_gbps: Some(Gbps(gbps)) }.check();
+        let check = |gbps| Expect { uplink_gbps: Some(Gbps(gbps)), ..Expect::default() }.check();
         assert!(check(0.0197).is_ok());
         assert!([0.0, -1.0, f64::NAN].into_iter().all(|gbps| check(gbps).is_err()));
     }

@@ -1,9 +1,12 @@
 //! What a node has, seen through a policy: its rails, and the domains that they form.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    benchmark::Cause,
     cpus::CpuSet,
     ids::{DomainId, NumaNode, PciAddress, RailId},
     machine::{Fault, LinkType, PartitionKey, PciId},
@@ -31,13 +34,77 @@ pub struct Quarantine {
     /// Why, for whoever wonders where its unit has gone.
     #[schemars(length(min = 1, max = 256))]
     pub reason: String,
+    /// What a policy's benchmark found. A pass lifts such a quarantine. One without this is an administrator's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+}
+
+/// Rails that benchmarks have found to contend, though the topology shows no shared link.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LearntDomain {
+    /// By PCI address and port.
+    pub rails: Vec<RailId>,
+    /// How many runs have found it. It takes two.
+    pub runs: u32,
+}
+
+impl LearntDomain {
+    pub fn is_confirmed(&self) -> bool {
+        self.runs >= 2
+    }
+
+    /// What is known after a run that found some groups. A lone sighting is dropped if its rails have now passed.
+    pub fn after(known: &[Self], found: &[Vec<RailId>], passed: &BTreeSet<RailId>) -> Vec<Self> {
+        let is_disputed = |domain: &Self| {
+            let overlaps = |rails: &Vec<RailId>| {
+                *rails != domain.rails && rails.iter().any(|rail| domain.rails.contains(rail))
+            };
+            found.iter().any(overlaps)
+                || !found.contains(&domain.rails) && domain.rails.iter().all(|rail| passed.contains(rail))
+        };
+        let mut domains: Vec<Self> =
+            known.iter().filter(|it| it.is_confirmed() || !is_disputed(it)).cloned().collect();
+        for rails in found {
+            match domains.iter_mut().find(|domain| domain.rails == *rails) {
+                Some(domain) => domain.runs = 2,
+                None => domains.push(Self { rails: rails.clone(), runs: 1 }),
+            }
+        }
+        domains
+    }
 }
 
 impl Inventory {
-    /// Takes the rails out of service. Their holders are not disturbed.
+    /// Merges the domains that each confirmed group has a rail in.
+    pub fn learn(&mut self, learnt: &[LearntDomain]) {
+        for group in learnt.iter().filter(|group| group.is_confirmed()) {
+            let is_touched = |domain: &Domain| domain.rails.iter().any(|rail| group.rails.contains(rail));
+            let touched: Vec<&Domain> = self.domains.iter().filter(|domain| is_touched(domain)).collect();
+            let [first, _, ..] = touched[..] else { continue };
+            let merged = Domain {
+                id: first.id.clone(),
+                rails: Vec::from_iter(BTreeSet::from_iter(
+                    touched.iter().flat_map(|domain| domain.rails.clone()),
+                )),
+                reason: "two benchmarks found that they share a link which the topology does not show"
+                    .to_owned(),
+                uplink: None,
+            };
+            for rail in self.rails.iter_mut().filter(|rail| merged.rails.binary_search(&rail.id).is_ok()) {
+                rail.domain = merged.id.clone();
+            }
+            self.domains.retain(|domain| !is_touched(domain));
+            self.domains.push(merged);
+            self.domains.sort_by_key(|domain| domain.rails[0]);
+        }
+    }
+
+    /// Takes the rails out of service, with their VFs. Their holders are not disturbed.
     pub fn quarantine(&mut self, quarantines: &[Quarantine]) {
         for rail in self.rails.iter_mut().filter(|rail| rail.health == Health::Active) {
-            if let Some(quarantine) = quarantines.iter().find(|quarantine| quarantine.rail == rail.id) {
+            if let Some(quarantine) =
+                quarantines.iter().find(|it| [rail.id, rail.physical_port].contains(&it.rail))
+            {
                 rail.health = Health::Failed(format!("it is quarantined: {}", quarantine.reason));
             }
         }
@@ -98,6 +165,11 @@ pub struct Rail {
 }
 
 impl Rail {
+    /// Whether a quarantine is all that keeps it out of service.
+    pub fn is_quarantined(&self) -> bool {
+        matches!(self.health, Health::Failed(_)) && self.fault.is_none()
+    }
+
     /// The name that libraries take, such as `mlx5_0:1`.
     pub fn name(&self) -> String {
         format!("{}:{}", self.device, self.id.port)

@@ -19,6 +19,9 @@ const DEFAULT_SLOTS: u32 = 32;
 /// The prefix of the resource names that pools get by default.
 pub const PREFIX: &str = "railkeeper.dev/";
 
+/// Rails that no exclusive pool offers, for benchmark workers alone.
+pub const PROBE: &str = "railkeeper.dev/probe";
+
 /// A DRA pool has no resource name. It goes by this and its name, which no resource name can be.
 pub const DRA_PREFIX: &str = "claim:";
 /// The DRA driver's name, which is also that of the DeviceClass that has all its devices.

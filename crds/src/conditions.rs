@@ -7,6 +7,10 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 pub const READY: &str = "Ready";
 /// On a RailPolicy: each pool selects a rail on each of its nodes.
 pub const POOLS_MATCHED: &str = "PoolsMatched";
+/// On a RailPolicy that qualifies its nodes: all have passed.
+pub const QUALIFIED: &str = "Qualified";
+/// On such a policy: it has not held back from acting on a fault because too many nodes failed.
+pub const ACTING: &str = "Acting";
 /// On a RailNode: no rail that was up has failed.
 pub const RAILS_HEALTHY: &str = "RailsHealthy";
 /// On a RailNode: every pod with an RDMA device is known as a holder, so the pools' promises cover it.

@@ -7,6 +7,7 @@ pub mod conditions;
 pub mod mirror;
 mod node;
 mod policy;
+pub mod qualification;
 pub mod retry;
 pub mod status;
 pub mod stored;

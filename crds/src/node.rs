@@ -6,7 +6,7 @@ use kube::CustomResource;
 use railkeeper_core::{
     allocation::NodeReport,
     contention::{Contention, Expect},
-    inventory::Quarantine,
+    inventory::{LearntDomain, Quarantine},
     planes::Planes,
     pool::{MOST_POOLS, Pool},
     rate::Gbps,
@@ -14,7 +14,7 @@ use railkeeper_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::conditions::Condition;
+use crate::{conditions::Condition, qualification::Standing};
 
 /// An administrator sets this annotation on a RailNode, to any new value, to have its agent forget the rails
 /// that have failed.
@@ -40,6 +40,7 @@ pub const FORGET_ANNOTATION: &str = "railkeeper.dev/forget-failed-rails";
     printcolumn(name = "Failed", type_ = "integer", json_path = ".status.summary.failedRails"),
     printcolumn(name = "Domains", type_ = "integer", json_path = ".status.summary.domains"),
     printcolumn(name = "Free", type_ = "string", json_path = ".status.summary.free"),
+    printcolumn(name = "Qualification", type_ = "string", json_path = ".spec.qualification.verdict"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
@@ -60,10 +61,17 @@ pub struct RailNodeSpec {
     #[serde(default)]
     #[schemars(length(max = MOST_POOLS))]
     pub pools: Vec<Pool>,
-    /// Rails that no pool offers. An administrator adds and removes these; the operator leaves them alone.
+    /// Rails that no pool offers. An administrator may add or remove any. A policy adds and lifts its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub quarantines: Vec<Quarantine>,
+    /// Domains that benchmarks have found. They apply under contention.learn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub learnt: Vec<LearntDomain>,
+    /// How the node has fared, if its policy qualifies it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub qualification: Option<Standing>,
     /// Each rail's rate alone in its last qualification, by PCI address and port.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub measured_gbps: BTreeMap<String, Gbps>,

@@ -10,7 +10,7 @@ use railkeeper_core::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{RailNodeSpec, conditions::Condition};
+use crate::{RailNodeSpec, conditions::Condition, qualification::Qualification};
 
 /// Which nodes the policy is for, what counts as contention on them, and which pools they offer.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,15 +64,24 @@ pub struct RailPolicySpec {
     #[serde(default = "Pool::defaults")]
     #[schemars(length(max = MOST_POOLS), extend("x-kubernetes-validations" = pool::list_rules()))]
     pub pools: Vec<Pool>,
+    /// When to benchmark the nodes, and what to do about a failure. By default they are not benchmarked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub qualification: Option<Qualification>,
 }
 
 impl RailPolicySpec {
+    /// Learning takes benchmarks too.
+    pub fn qualification(&self) -> Option<Qualification> {
+        self.qualification.clone().or_else(|| self.contention.learns().then(Qualification::default))
+    }
+
     /// Refuses what the API server refuses, for a policy that has not been through one.
     pub fn check(&self) -> Result<(), String> {
         self.node_selector.check()?;
         self.contention.check()?;
         self.expect.check()?;
         self.planes.check()?;
+        self.qualification.iter().try_for_each(Qualification::check)?;
         pool::check(&self.pools)
     }
 }
@@ -100,6 +109,7 @@ pub struct RailPolicyStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready: every node that it governs has applied it. PoolsMatched: each pool selects rails on each of them.
+    /// Qualified: they have all passed. Acting: it has not held back because too many failed.
     pub conditions: Vec<Condition>,
     /// How many nodes it governs.
     pub nodes: usize,

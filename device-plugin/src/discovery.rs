@@ -187,7 +187,14 @@ impl Discovery {
             .map_err(|error| format!("{:#}", anyhow::Error::from(error)))?;
         let mut inventory = Inventory::of(&described, &spec.contention, &spec.expect);
         inventory.quarantine(&spec.quarantines);
-        let layout = Layout::new(inventory, &spec.pools);
+        if spec.contention.learns() {
+            inventory.learn(&spec.learnt);
+        }
+        let mut layout = Layout::new(inventory, &spec.pools);
+        if spec.qualification.as_ref().is_some_and(|standing| standing.held) {
+            layout.hold_back();
+        }
+        layout.add_probe();
         let (rails, domains) = (layout.inventory.rails.len(), layout.inventory.domains.len());
         tracing::info!(rails, domains, policy = spec.policy, "laid out the node");
         let planes = planes(&layout.selected, &layout.inventory, &spec.planes);

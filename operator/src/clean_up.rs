@@ -12,12 +12,11 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use railkeeper_core::pool::DRIVER;
-use railkeeper_crds::{conditions::RAILS_HEALTHY, stored::OWNER_LABEL};
+use railkeeper_crds::{conditions::RAILS_HEALTHY, qualification::FAILED_TAINT, stored::OWNER_LABEL};
 use serde_json::json;
 
 use crate::{WRITES_AT_ONCE, election::LEASE};
 
-const FAILED_TAINT: &str = "railkeeper.dev/failed";
 const NODES_PER_PAGE: u32 = 200;
 
 /// It can be run again, and needs the operator and the agents to be gone.

@@ -1,9 +1,10 @@
-//! The controllers for RailPolicy and RailBenchmark.
+//! The controllers for RailPolicy and RailBenchmark, and the one that qualifies nodes.
 
 mod benchmark;
 mod clean_up;
 mod election;
 mod policy;
+mod qualification;
 
 use std::net::SocketAddr;
 
@@ -14,7 +15,7 @@ use kube::{
     core::{DeserializeGuard, PartialObjectMeta},
     runtime::watcher::Config,
 };
-use railkeeper_crds::{RailNode, mirror::Mirror};
+use railkeeper_crds::{RailNode, mirror::Mirror, worker::Allowed};
 
 pub use self::clean_up::clean_up;
 use self::election::Election;
@@ -34,9 +35,11 @@ pub struct Options {
     pub default_pools: bool,
     /// What every worker pod starts from: its image, account, priority and tolerations.
     pub worker_pod: PodSpec,
+    /// What a benchmark may add to that.
+    pub worker_allow: Allowed,
 }
 
-/// What both controllers know of the nodes.
+/// What the controllers know of the nodes.
 #[derive(Clone)]
 struct Fleet {
     nodes: Mirror<PartialObjectMeta<Node>>,
@@ -66,8 +69,10 @@ async fn lead(client: Client, options: Options) -> Result<()> {
     let nodes = Mirror::new(Api::all(client.clone()), Config::default().labels(&options.node_selector));
     let rail_nodes = Mirror::new(Api::all(client.clone()), Config::default());
     let fleet = Fleet { nodes: nodes.filled().await, rail_nodes: rail_nodes.filled().await };
+    let (finish, finished) = tokio::sync::mpsc::unbounded_channel();
     tokio::select! {
+        never = qualification::run(client.clone(), fleet.clone(), finished) => match never {},
         never = policy::run(client.clone(), fleet.clone(), options.default_pools) => match never {},
-        result = benchmark::run(client, fleet, options) => result,
+        result = benchmark::run(client, fleet, options, finish) => result,
     }
 }

@@ -15,4 +15,5 @@ mod migration;
 mod other_plugins;
 mod policies;
 mod privileges;
+mod qualification;
 mod restarts;

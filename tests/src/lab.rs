@@ -92,6 +92,14 @@ pub fn on(node: &str, script: &str) -> String {
     try_on(node, script).output()
 }
 
+/// Restarts the lab with three nodes, unless it has at least as many.
+#[track_caller]
+pub fn need_three_nodes() {
+    if !try_on("node-3", "true").succeeded() {
+        assert!(command(&["up"]).env("LAB_NODES", "3").status().unwrap().success());
+    }
+}
+
 /// Makes or clears a fault, given in the words of `lab fault`.
 #[track_caller]
 pub fn fault(words: &str) {

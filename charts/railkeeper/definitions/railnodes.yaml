@@ -34,6 +34,9 @@ spec:
     - jsonPath: .status.summary.free
       name: Free
       type: string
+    - jsonPath: .spec.qualification.verdict
+      name: Qualification
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -93,6 +96,9 @@ spec:
                     x-kubernetes-validations:
                     - message: "two declared domains have the same name: give each its own"
                       rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  learn:
+                    description: "Runs benchmarks to find rails that contend although the PCIe tree does not show it, and merges their domains. It needs three nodes, and does nothing with traffic: GPU."
+                    type: boolean
                   ncclTopology:
                     description: >-
                       The text of an NCCL topology file, as clouds publish for machines whose
@@ -129,6 +135,12 @@ spec:
                     x-kubernetes-validations:
                     - message: "railGbps must be above 0: leave it out to use the rate that the port reports"
                       rule: self > 0.0
+                  rails:
+                    description: How many rails each node has. One with fewer fails its benchmarks.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   uplinkGbps:
                     description: >-
                       The payload rate, in Gb/s, between each topmost PCIe switch and the CPU, and of
@@ -140,6 +152,30 @@ spec:
                     - message: "uplinkGbps must be above 0: leave it out to use the rate that the switch reports"
                       rule: self > 0.0
                 type: object
+              learnt:
+                description: Domains that benchmarks have found. They apply under contention.learn.
+                items:
+                  description: >-
+                    Rails that benchmarks have found to contend, though the topology shows no
+                    shared link.
+                  properties:
+                    rails:
+                      description: By PCI address and port.
+                      items:
+                        maxLength: 20
+                        type: string
+                      type: array
+                    runs:
+                      description: How many runs have found it. It takes two.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - rails
+                  - runs
+                  type: object
+                maxItems: 256
+                type: array
               measuredGbps:
                 additionalProperties:
                   description: Decimal gigabits a second.
@@ -554,13 +590,173 @@ spec:
                     rule: "!has(self.resourceName) || self.resourceName.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,56}[A-Za-z0-9])?$') && !self.resourceName.startsWith('railkeeper.dev/') && !self.resourceName.startsWith('requests.') && !self.resourceName.contains('kubernetes.io/')"
                 maxItems: 32
                 type: array
+              qualification:
+                description: How the node has fared, if its policy qualifies it.
+                nullable: true
+                properties:
+                  action:
+                    default: Report
+                    description: >-
+                      What was done about them. It is Report while the policy holds back because too
+                      many nodes have failed.
+                    enum:
+                    - Report
+                    - Quarantine
+                    - Taint
+                    type: string
+                  benchmark:
+                    description: The last RailBenchmark that tested it.
+                    nullable: true
+                    type: string
+                  faults:
+                    default: []
+                    description: The rails that were at fault, and have not passed since.
+                    items:
+                      description: A rail that is kept out of every pool.
+                      properties:
+                        cause:
+                          description: >-
+                            What a policy's benchmark found. A pass lifts such a quarantine. One without
+                            this is an administrator's.
+                          enum:
+                          - LinkDown
+                          - Unreachable
+                          - Corruption
+                          - MtuMismatch
+                          - Slow
+                          - Unstable
+                          - SharedUplink
+                          - HiddenContention
+                          - SizeDip
+                          - AboveExpected
+                          - MissingRail
+                          - PortBelowRate
+                          - PcieDowngraded
+                          - SmallMtu
+                          - LinkErrors
+                          - Congestion
+                          - ThinUplink
+                          - Regression
+                          - Placement
+                          - ThreadCount
+                          - Skipped
+                          - NothingMeasured
+                          - OtherTraffic
+                          - PollerStarved
+                          - FarNuma
+                          - Memlock
+                          - Unsupported
+                          - Refused
+                          - WorkerLost
+                          - SetupFailed
+                          - null
+                          nullable: true
+                          type: string
+                        rail:
+                          description: Its PCI address and port, such as 0000:43:00.0/1.
+                          maxLength: 20
+                          type: string
+                        reason:
+                          description: Why, for whoever wonders where its unit has gone.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      required:
+                      - rail
+                      - reason
+                      type: object
+                    maxItems: 256
+                    type: array
+                  held:
+                    default: false
+                    description: >-
+                      It is new, and offers nothing until it passes. An administrator may set this to
+                      false.
+                    type: boolean
+                  inventory:
+                    default: ""
+                    description: Its rails at the time, to notice a change by.
+                    type: string
+                  message:
+                    default: ""
+                    description: The reason for the verdict.
+                    type: string
+                  request:
+                    description: The value that the annotation railkeeper.dev/qualify had at the time.
+                    nullable: true
+                    type: string
+                  setbacks:
+                    default: 0
+                    description: >-
+                      How many runs in a row have left something to do. Each doubles the wait for the
+                      next.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  tainted:
+                    default: false
+                    description: It has the taint railkeeper.dev/failed. An administrator may set this to false.
+                    type: boolean
+                  time:
+                    description: When that ended.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  verdict:
+                    description: Passed, Failed, or Inconclusive if no run has been able to tell.
+                    enum:
+                    - Passed
+                    - Failed
+                    - Inconclusive
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               quarantines:
                 description: >-
-                  Rails that no pool offers. An administrator adds and removes these; the
-                  operator leaves them alone.
+                  Rails that no pool offers. An administrator may add or remove any. A policy
+                  adds and lifts its own.
                 items:
                   description: A rail that is kept out of every pool.
                   properties:
+                    cause:
+                      description: >-
+                        What a policy's benchmark found. A pass lifts such a quarantine. One without
+                        this is an administrator's.
+                      enum:
+                      - LinkDown
+                      - Unreachable
+                      - Corruption
+                      - MtuMismatch
+                      - Slow
+                      - Unstable
+                      - SharedUplink
+                      - HiddenContention
+                      - SizeDip
+                      - AboveExpected
+                      - MissingRail
+                      - PortBelowRate
+                      - PcieDowngraded
+                      - SmallMtu
+                      - LinkErrors
+                      - Congestion
+                      - ThinUplink
+                      - Regression
+                      - Placement
+                      - ThreadCount
+                      - Skipped
+                      - NothingMeasured
+                      - OtherTraffic
+                      - PollerStarved
+                      - FarNuma
+                      - Memlock
+                      - Unsupported
+                      - Refused
+                      - WorkerLost
+                      - SetupFailed
+                      - null
+                      nullable: true
+                      type: string
                     rail:
                       description: Its PCI address and port, such as 0000:43:00.0/1.
                       maxLength: 20
@@ -803,6 +999,9 @@ spec:
                       description: The Isolated or Spread pool that it belongs to.
                       nullable: true
                       type: string
+                    probed:
+                      description: Benchmark workers get it through railkeeper.dev/probe.
+                      type: boolean
                     state:
                       description: >-
                         Active, Failed, Quarantined, Unused if its port has never been up, or InPod

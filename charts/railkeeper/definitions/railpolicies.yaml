@@ -90,6 +90,9 @@ spec:
                     x-kubernetes-validations:
                     - message: "two declared domains have the same name: give each its own"
                       rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  learn:
+                    description: "Runs benchmarks to find rails that contend although the PCIe tree does not show it, and merges their domains. It needs three nodes, and does nothing with traffic: GPU."
+                    type: boolean
                   ncclTopology:
                     description: >-
                       The text of an NCCL topology file, as clouds publish for machines whose
@@ -126,6 +129,12 @@ spec:
                     x-kubernetes-validations:
                     - message: "railGbps must be above 0: leave it out to use the rate that the port reports"
                       rule: self > 0.0
+                  rails:
+                    description: How many rails each node has. One with fewer fails its benchmarks.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   uplinkGbps:
                     description: >-
                       The payload rate, in Gb/s, between each topmost PCIe switch and the CPU, and of
@@ -610,6 +619,636 @@ spec:
                 description: "One policy governs a node: of those that select it, the one with the highest priority, then the oldest."
                 format: int32
                 type: integer
+              qualification:
+                description: >-
+                  When to benchmark the nodes, and what to do about a failure. By default they
+                  are not benchmarked.
+                nullable: true
+                properties:
+                  maxFailedPercent:
+                    default: 25
+                    description: >-
+                      While more than this share of the nodes have failed, no more are quarantined or
+                      tainted. One always may be.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                    x-kubernetes-validations:
+                    - message: write maxFailedPercent from 0 to 100, or leave it out for 25
+                      rule: self <= 100
+                  newNodes:
+                    default: false
+                    description: Nodes that join from now on offer nothing until they pass.
+                    type: boolean
+                  onFailure:
+                    default: Report
+                    description: "What to do when a rail is at fault: Report it, Quarantine it, or Taint its node."
+                    enum:
+                    - Report
+                    - Quarantine
+                    - Taint
+                    type: string
+                  schedule:
+                    description: "When to test every node's idle domains again: five cron fields, in UTC."
+                    maxLength: 128
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write schedule as five cron fields, in UTC, such as "0 3 * * 0"
+                      rule: self.matches('^ *([-0-9A-Za-z*/,#]+ +){4}[-0-9A-Za-z*/,#]+ *$')
+                  startupTaint:
+                    default: railkeeper.dev/unqualified
+                    description: The key of a taint to remove from a node once it has passed.
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                  template:
+                    default:
+                      gatherSeconds: 120
+                      nodeSelector: {}
+                    description: What to run. The policy chooses the nodes.
+                    properties:
+                      compareWith:
+                        description: >-
+                          An earlier RailBenchmark. A rail that has lost a tenth of the rate that it had
+                          there fails.
+                        maxLength: 253
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      concurrency:
+                        description: The most pairs of nodes that run at the same time. All of them by default.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: write concurrency of 1 or more, or leave it out
+                          rule: self >= 1
+                      expireAfter:
+                        description: >-
+                          Deletes the benchmark and its results this long after its verdict, such as 24h.
+                          By default it stays.
+                        maxLength: 10
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write duration as a whole number with one unit, such as 30s, 10m or 24h
+                          rule: self.matches('^[1-9][0-9]*(ms|s|m|h)$')
+                      fabric:
+                        description: >-
+                          Which switch each rail is cabled to. By default, the topology labels of
+                          Topograph, AWS or Google Cloud.
+                        properties:
+                          ibnetdiscover:
+                            description: >-
+                              What ibnetdiscover printed, up to 768 KiB. `railkeeper qualify --ibnetdiscover`
+                              takes larger files.
+                            maxLength: 786432
+                            nullable: true
+                            type: string
+                          labels:
+                            description: The node labels whose values name a node's switches, leaf first.
+                            items:
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            maxItems: 8
+                            type: array
+                          switches:
+                            description: Every switch, and what is cabled to it.
+                            items:
+                              properties:
+                                links:
+                                  description: >-
+                                    The switches that it is cabled to, by their places in the list, from 0. One end
+                                    of a link is enough.
+                                  items:
+                                    format: uint32
+                                    minimum: 0.0
+                                    type: integer
+                                  type: array
+                                name:
+                                  description: A name that no other switch has.
+                                  maxLength: 640
+                                  minLength: 1
+                                  type: string
+                                rails:
+                                  description: >-
+                                    Its rails, each as a port GUID, as a node and a rail such as `gpu-17 mlx5_0:1`,
+                                    or as both in that order.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - name
+                              type: object
+                            maxItems: 8192
+                            type: array
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give fabric only one of labels, ibnetdiscover and switches
+                          rule: "[has(self.labels), has(self.ibnetdiscover), has(self.switches)].filter(given, given).size() <= 1"
+                      gatherSeconds:
+                        default: 120
+                        description: >-
+                          How long to wait for the workers to start. After that it runs with those that
+                          it has.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: write gatherSeconds from 1 to 3600, or leave it out for 120
+                          rule: self >= 1 && self <= 3600
+                      gidIndex:
+                        description: >-
+                          The GID index on every rail. By default each rail chooses its own, preferring
+                          RoCE v2 and IPv4.
+                        format: uint8
+                        maximum: 255.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      mtu:
+                        description: The path MTU. The default is the smaller of the two ports' active MTUs.
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: write mtu as 256, 512, 1024, 2048 or 4096, or leave it out
+                          rule: self in [256, 512, 1024, 2048, 4096]
+                      nodeNames:
+                        description: Narrows the nodes to those of these names.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 5000
+                        type: array
+                      nodeSelector:
+                        default: {}
+                        description: The nodes to test. All RDMA nodes by default.
+                        properties:
+                          matchExpressions:
+                            description: Conditions on a node's labels.
+                            items:
+                              description: A condition on one label.
+                              properties:
+                                key:
+                                  description: The label's name.
+                                  maxLength: 317
+                                  minLength: 1
+                                  type: string
+                                operator:
+                                  description: In, NotIn, Exists or DoesNotExist.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  description: The values for In and NotIn.
+                                  items:
+                                    maxLength: 63
+                                    type: string
+                                  maxItems: 5000
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                                rule: >-
+                                  (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                  0)
+                            maxItems: 64
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels that a node must have, with these values.
+                            maxProperties: 64
+                            type: object
+                        type: object
+                      partners:
+                        description: >-
+                          Nodes that may serve as the far end, when fewer than three are under test. Idle
+                          ones are taken.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            description: Conditions on a node's labels.
+                            items:
+                              description: A condition on one label.
+                              properties:
+                                key:
+                                  description: The label's name.
+                                  maxLength: 317
+                                  minLength: 1
+                                  type: string
+                                operator:
+                                  description: In, NotIn, Exists or DoesNotExist.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  description: The values for In and NotIn.
+                                  items:
+                                    maxLength: 63
+                                    type: string
+                                  maxItems: 5000
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give values with In and NotIn, and none with Exists and DoesNotExist
+                                rule: >-
+                                  (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                  0)
+                            maxItems: 64
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels that a node must have, with these values.
+                            maxProperties: 64
+                            type: object
+                        type: object
+                      serviceLevel:
+                        description: The service level, from 0 to 15.
+                        format: uint8
+                        maximum: 255.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: write serviceLevel from 0 to 15
+                          rule: self <= 15
+                      tests:
+                        description: "What to measure. With no tests, it qualifies the nodes: RDMA-write bandwidth on each rail alone, then on rails together."
+                        items:
+                          description: >-
+                            One kind of traffic to measure. Every field is optional. With none, it measures
+                            RDMA-write bandwidth on each rail alone, then on rails together.
+                          properties:
+                            between:
+                              default: Nodes
+                              description: >-
+                                Nodes pairs each rail with the same plane on another node, and AllPairs on
+                                every other node. Rails pairs it with another rail of its own node, which is also
+                                what happens when there is only one node.
+                              enum:
+                              - Nodes
+                              - AllPairs
+                              - Rails
+                              type: string
+                            depth:
+                              description: >-
+                                The most messages in flight on each queue pair. The default is 128. A slow rail
+                                gets fewer.
+                              format: uint32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                              x-kubernetes-validations:
+                              - message: write depth from 1 to 8192, or leave it out
+                                rule: self >= 1 && self <= 8192
+                            direction:
+                              default: OneWay
+                              description: OneWay, or BothWays at once.
+                              enum:
+                              - OneWay
+                              - BothWays
+                              type: string
+                            duration:
+                              description: >-
+                                How long to measure each step, such as 30s or 24h. By default a step ends as
+                                soon as its estimate is precise.
+                              maxLength: 10
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write duration as a whole number with one unit, such as 30s, 10m or 24h
+                                rule: self.matches('^[1-9][0-9]*(ms|s|m|h)$')
+                            gidIndex:
+                              description: >-
+                                The GID index on every rail. By default each rail chooses its own, preferring
+                                RoCE v2 and IPv4.
+                              format: uint8
+                              maximum: 255.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            hugePages:
+                              description: Puts the buffers on 2 MiB huge pages, which the nodes must have reserved.
+                              type: boolean
+                            iterations:
+                              description: Ends each step after this many messages on each queue pair.
+                              format: uint32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                              x-kubernetes-validations:
+                              - message: write iterations of 1 or more, or leave it out
+                                rule: self >= 1 && self <= 4294967295
+                            measure:
+                              default: Bandwidth
+                              description: "What to measure: Bandwidth, MessageRate or Latency. Write and Send latency are half a round trip. Read and atomic latency are a whole one."
+                              enum:
+                              - Bandwidth
+                              - MessageRate
+                              - Latency
+                              type: string
+                            messageSize:
+                              description: >-
+                                Bytes in each message, such as 4096 or 64Ki, up to 8Mi. The default is 64Ki for
+                                bandwidth, 64 for message rate and 2 for latency.
+                              maxLength: 10
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^[0-9]+(Ki|Mi)?$
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: write a size from 0 to 8Mi, such as 4096, 64Ki or 1Mi
+                                rule: quantity(string(self)).asInteger() <= 8388608
+                            mtu:
+                              description: The path MTU. The default is the smaller of the two ports' active MTUs.
+                              format: uint32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                              x-kubernetes-validations:
+                              - message: write mtu as 256, 512, 1024, 2048 or 4096, or leave it out
+                                rule: self in [256, 512, 1024, 2048, 4096]
+                            operation:
+                              default: Write
+                              description: "The RDMA operation: Write, Read, Send, FetchAdd or CompareSwap."
+                              enum:
+                              - Write
+                              - Read
+                              - Send
+                              - FetchAdd
+                              - CompareSwap
+                              type: string
+                            placements:
+                              description: >-
+                                Repeats the test with its threads placed badly on purpose, and reports what
+                                that costs. FarNUMA uses another NUMA node's cores and memory. SharedCore puts two
+                                threads on one core. Local is always run, to compare with.
+                              items:
+                                enum:
+                                - Local
+                                - FarNUMA
+                                - SharedCore
+                                type: string
+                              maxItems: 3
+                              type: array
+                            queuePairs:
+                              description: >-
+                                Queue pairs for each polling thread. The default is 2 for bandwidth, 4 for
+                                message rate and 1 for latency.
+                              format: uint32
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                              x-kubernetes-validations:
+                              - message: write queuePairs from 1 to 256, or leave it out
+                                rule: self >= 1 && self <= 256
+                            rails:
+                              description: >-
+                                Solo runs each rail alone. Together runs all of a node's rails at once.
+                                SoloThenTogether runs each rail alone, then the rails of each domain, then one rail from
+                                every domain. The default is SoloThenTogether for bandwidth at one size
+                                (Together with AllPairs), and otherwise Solo.
+                              enum:
+                              - Solo
+                              - Together
+                              - SoloThenTogether
+                              - null
+                              nullable: true
+                              type: string
+                            serviceLevel:
+                              description: The service level, from 0 to 15.
+                              format: uint8
+                              maximum: 255.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                              x-kubernetes-validations:
+                              - message: write serviceLevel from 0 to 15
+                                rule: self <= 15
+                            sweep:
+                              description: >-
+                                Repeats the test, doubling the message size each time, and reports any size
+                                that is slower than a smaller one.
+                              nullable: true
+                              properties:
+                                from:
+                                  description: The smallest size. The default is 2, and 0 for latency.
+                                  maxLength: 10
+                                  minimum: 0.0
+                                  nullable: true
+                                  pattern: ^[0-9]+(Ki|Mi)?$
+                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: write a size from 0 to 8Mi, such as 4096, 64Ki or 1Mi
+                                    rule: quantity(string(self)).asInteger() <= 8388608
+                                to:
+                                  description: The largest size. The default is 8Mi.
+                                  maxLength: 10
+                                  minimum: 0.0
+                                  nullable: true
+                                  pattern: ^[0-9]+(Ki|Mi)?$
+                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: write a size from 0 to 8Mi, such as 4096, 64Ki or 1Mi
+                                    rule: quantity(string(self)).asInteger() <= 8388608
+                              type: object
+                            threads:
+                              description: >-
+                                Repeats the test with each of these numbers of polling threads on a rail, such
+                                as [1, 2, 4], and reports which is steadiest.
+                              items:
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                              maxItems: 8
+                              type: array
+                              x-kubernetes-validations:
+                              - message: write threads as up to 8 counts from 1 to 64, such as [1, 2, 4]
+                                rule: self.all(n, n >= 1 && n <= 64)
+                            thresholds:
+                              description: >-
+                                Limits of your own, in place of those that come from the hardware and from
+                                look-alike nodes.
+                              properties:
+                                maxLatencyMicros:
+                                  description: >-
+                                    The highest median latency, in microseconds, at the test's smallest message
+                                    size.
+                                  format: double
+                                  nullable: true
+                                  type: number
+                                  x-kubernetes-validations:
+                                  - message: write a threshold above 0, or leave it out
+                                    rule: self > 0.0
+                                minGbps:
+                                  description: >-
+                                    The least bandwidth of a rail by itself, in Gb/s, at the test's largest message
+                                    size.
+                                  format: double
+                                  nullable: true
+                                  type: number
+                                  x-kubernetes-validations:
+                                  - message: write a threshold above 0, or leave it out
+                                    rule: self > 0.0
+                                minPercent:
+                                  description: The least share of the expected rate, alone or in company.
+                                  format: uint32
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
+                                  x-kubernetes-validations:
+                                  - message: write minPercent from 1 to 100, or leave it out
+                                    rule: self >= 1 && self <= 100
+                              type: object
+                            trafficClass:
+                              description: "The traffic class. On RoCE v2 this is the IP type of service: four times the DSCP."
+                              format: uint8
+                              maximum: 255.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            wait:
+                              default: Auto
+                              description: "How a thread waits for completions: Poll spins, Events sleeps, and Auto spins unless the rail is slow enough for sleeping to cost nothing."
+                              enum:
+                              - Auto
+                              - Poll
+                              - Events
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: write messageSize or sweep, not both
+                            rule: "!(has(self.messageSize) && has(self.sweep))"
+                          - message: write duration or iterations, not both
+                            rule: "!(has(self.duration) && has(self.iterations))"
+                          - message: "atomics are always 8 bytes: leave out messageSize and sweep"
+                            rule: "!(self.operation in ['FetchAdd', 'CompareSwap']) || !(has(self.messageSize) || has(self.sweep))"
+                          - message: "empty messages have no bandwidth: write a messageSize of 1 or more"
+                            rule: >-
+                              self.measure != 'Bandwidth' || !has(self.messageSize) ||
+                              quantity(string(self.messageSize)).asInteger() > 0
+                          - message: "latency has one message in flight: leave out direction, queuePairs, depth and threads"
+                            rule: >-
+                              self.measure != 'Latency' || (self.direction == 'OneWay' &&
+                              !has(self.queuePairs) && !has(self.depth) && !has(self.threads))
+                        maxItems: 32
+                        type: array
+                      thresholds:
+                        description: >-
+                          Limits of your own, in place of those that come from the hardware and from
+                          look-alike nodes.
+                        properties:
+                          maxLatencyMicros:
+                            description: >-
+                              The highest median latency, in microseconds, at the test's smallest message
+                              size.
+                            format: double
+                            nullable: true
+                            type: number
+                            x-kubernetes-validations:
+                            - message: write a threshold above 0, or leave it out
+                              rule: self > 0.0
+                          minGbps:
+                            description: >-
+                              The least bandwidth of a rail by itself, in Gb/s, at the test's largest message
+                              size.
+                            format: double
+                            nullable: true
+                            type: number
+                            x-kubernetes-validations:
+                            - message: write a threshold above 0, or leave it out
+                              rule: self > 0.0
+                          minPercent:
+                            description: The least share of the expected rate, alone or in company.
+                            format: uint32
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                            x-kubernetes-validations:
+                            - message: write minPercent from 1 to 100, or leave it out
+                              rule: self >= 1 && self <= 100
+                        type: object
+                      trafficClass:
+                        description: "The traffic class. On RoCE v2 this is the IP type of service: four times the DSCP."
+                        format: uint8
+                        maximum: 255.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      worker:
+                        description: Additions to the workers' pods.
+                        properties:
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Labels, such as a Kueue queue's name.
+                            maxProperties: 32
+                            type: object
+                          networks:
+                            description: >-
+                              Multus networks, as NAME or NAMESPACE/NAME. With these, workers do not use the
+                              host's network.
+                            items:
+                              type: string
+                            maxItems: 64
+                            type: array
+                          resources:
+                            additionalProperties:
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            description: >-
+                              Extended resources to reserve on each node while it is tested, such as another
+                              plugin's devices.
+                            maxProperties: 32
+                            type: object
+                          tolerations:
+                            description: The keys of taints to tolerate, beside those that the chart's workers do.
+                            items:
+                              description: As in a pod.
+                              properties:
+                                effect:
+                                  description: NoSchedule, PreferNoSchedule or NoExecute. All of them by default.
+                                  nullable: true
+                                  type: string
+                                key:
+                                  description: The taint's key.
+                                  type: string
+                                operator:
+                                  description: Equal or Exists.
+                                  nullable: true
+                                  type: string
+                                value:
+                                  description: The taint's value, for Equal.
+                                  nullable: true
+                                  type: string
+                              required:
+                              - key
+                              type: object
+                            maxItems: 32
+                            type: array
+                        type: object
+                    type: object
+                type: object
             type: object
           status:
             description: Which nodes the policy governs, and what came of it there.
@@ -617,7 +1256,7 @@ spec:
             properties:
               conditions:
                 default: []
-                description: "Ready: every node that it governs has applied it. PoolsMatched: each pool selects rails on each of them."
+                description: "Ready: every node that it governs has applied it. PoolsMatched: each pool selects rails on each of them. Qualified: they have all passed. Acting: it has not held back because too many failed."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -41,6 +41,8 @@ spec:
             - {{ printf "--node-selector=%s" (join "," $terms) | quote }}
           env:
             {{- include "railkeeper.logEnv" . | nindent 12 }}
+            - name: RAILKEEPER_WORKER_ALLOW
+              value: {{ .Values.worker.allow | default dict | toJson | quote }}
             - name: RAILKEEPER_WORKER_POD
               value: {{ include "railkeeper.workerPod" . | fromYaml | toJson | quote }}
             {{- include "railkeeper.fieldEnv" (dict "POD_IP" "status.podIP" "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace") | indent 12 }}

@@ -33,7 +33,7 @@ rules:
   - {apiGroups: [railkeeper.dev], resources: [railnodes], verbs: [list, watch, create, patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   # To qualify nodes, and to mark those that fail.
-  - {apiGroups: [railkeeper.dev], resources: [railbenchmarks], verbs: [create, delete]}
+  - {apiGroups: [railkeeper.dev], resources: [railbenchmarks], verbs: [get, create, delete]}
   - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
   # To check which pod a worker's token belongs to.
@@ -47,7 +47,7 @@ metadata:
   labels: {{- include "railkeeper.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, delete, deletecollection]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [create, deletecollection]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, deletecollection]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create, patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [railkeeper-operator], verbs: [get, update]}

@@ -112,7 +112,8 @@ impl ContainerGrant {
         let mut access = Access::to(&layout.inventory, &resource.label, &all);
         let rails = rails_of(&layout.inventory, &all);
         // The variables of two resources would overwrite each other, and leave a job on part of its rails.
-        let exclusive = layout.resources.iter().filter(|other| other.mode.is_exclusive());
+        let exclusive =
+            layout.resources.iter().filter(|other| other.mode.is_exclusive() && !other.is_probe());
         if resource.handover.library_variables && resource.mode.is_exclusive() && exclusive.count() == 1 {
             access.environment.extend(libraries::variables(&rails));
         }

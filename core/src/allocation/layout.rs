@@ -139,7 +139,7 @@ impl Layout {
         }
     }
 
-    fn add_resource(&mut self, pool: &Pool, suffix: &str, domains: &[Vec<RailId>]) {
+    pub(super) fn add_resource(&mut self, pool: &Pool, suffix: &str, domains: &[Vec<RailId>]) {
         let mut all = domains.concat();
         all.sort_unstable();
         let nics = || all.chunk_by(|a, b| a.pci == b.pci);

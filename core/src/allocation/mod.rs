@@ -16,6 +16,7 @@ pub mod multus;
 mod occupancy;
 mod offer;
 mod preparing;
+mod probe;
 mod ranking;
 mod report;
 mod sighting;

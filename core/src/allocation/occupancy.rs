@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Hold, Layout, UnitKey};
 use crate::{
     ids::{PciAddress, RailId},
-    pool::Mode,
+    pool::{Mode, PROBE},
 };
 
 type Entry<'a> = (&'a UnitKey, &'a Hold);
@@ -50,7 +50,10 @@ impl<'a> Occupancy<'a> {
         let on_its_nics = rails.iter().filter_map(|rail| self.by_function.get(&rail.pci));
         let in_its_domains =
             rails.iter().filter_map(|rail| Some(&by_domain[self.layout.domain_of(rail.pci)?]));
-        let is_another = |(key, _): &&Entry| key.id != id || key.resource != resource;
+        // A worker may itself reserve the node from another plugin, and it sends nothing near anyone else's rails.
+        let is_another = |(key, hold): &&Entry| {
+            (key.id != id || key.resource != resource) && !(hold.foreign && resource == PROBE)
+        };
         on_its_nics.chain(in_its_domains).flatten().find(is_another).copied()
     }
 }

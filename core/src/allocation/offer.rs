@@ -98,7 +98,7 @@ fn availability(
     let is_with_holder =
         |rail: &&Rail| rail.fault == Some(Fault::InPodNamespace) && ledger.is_held(resource, unit);
     in_use
-        .filter(|rail| !is_with_holder(rail))
+        .filter(|rail| !(is_with_holder(rail) || resource.is_probe() && rail.is_quarantined()))
         .find_map(fault)
         .map_or(Availability::Healthy, Availability::Unhealthy)
 }

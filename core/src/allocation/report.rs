@@ -13,7 +13,7 @@ use crate::{
     ids::{DomainId, NumaNode, PciAddress, RailId},
     inventory::{Domain, Health, Rail},
     machine::Fault,
-    pool::{Api, Mode},
+    pool::{Api, Mode, PROBE},
     rate::Gbps,
 };
 
@@ -78,6 +78,9 @@ pub struct RailReport {
     /// The Isolated or Spread pool that it belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
+    /// Benchmark workers get it through railkeeper.dev/probe.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub probed: bool,
     /// For a virtual function, the port that carries its traffic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub physical_port: Option<RailId>,
@@ -189,11 +192,18 @@ impl NodeReport {
         // The slots of one NIC all have the same story.
         not_offered.dedup();
 
-        let exclusive = layout.resources.iter().filter(|resource| resource.mode.is_exclusive());
+        let exclusive =
+            layout.resources.iter().filter(|resource| resource.mode.is_exclusive() && !resource.is_probe());
         let pools = exclusive
             .flat_map(|resource| {
                 resource.units.iter().flat_map(|unit| &unit.rails).map(|rail| (rail, &resource.pool))
             })
+            .collect();
+        let probed: BTreeSet<&RailId> = layout
+            .resource(PROBE)
+            .iter()
+            .flat_map(|probe| &probe.units)
+            .flat_map(|unit| &unit.rails)
             .collect();
         let holders = ledger.all().map(|(key, hold)| HolderReport {
             pod: hold.pod.clone(),
@@ -218,7 +228,7 @@ impl NodeReport {
                 .rails
                 .iter()
                 .take(MOST_RAILS)
-                .map(|rail| RailReport::of(rail, planes, &pools))
+                .map(|rail| RailReport { probed: probed.contains(&rail.id), ..RailReport::of(rail, planes, &pools) })
                 .collect(),
             domains: inventory.domains.iter().take(MOST_RAILS).cloned().collect(),
             resources,
@@ -255,7 +265,7 @@ impl RailReport {
             Health::Active => (RailState::Active, None),
             Health::Unused => (RailState::Unused, None),
             Health::Failed(_) if rail.fault == Some(Fault::InPodNamespace) => (RailState::InPod, None),
-            Health::Failed(_) if rail.fault.is_none() => (RailState::Quarantined, None),
+            Health::Failed(_) if rail.is_quarantined() => (RailState::Quarantined, None),
             Health::Failed(reason) => (RailState::Failed, Some(reason.clone())),
         };
         Self {
@@ -266,6 +276,7 @@ impl RailReport {
             failure,
             plane: planes.get(&rail.id).copied(),
             pool: pools.get(&rail.id).copied().cloned(),
+            probed: false,
             physical_port: Some(rail.physical_port).filter(|port| *port != rail.id),
             numa: rail.numa,
             switch: rail.switch,
@@ -309,10 +320,11 @@ fn count(allocator: &Allocator, resource: &Resource, offered: &OfferedResource) 
 }
 
 fn free_by_pool(resources: &[ResourceReport]) -> String {
-    let pools = resources.chunk_by(|a, b| a.pool == b.pool).map(|pool| {
-        let (free, units) =
-            pool.iter().fold((0, 0), |sum, resource| (sum.0 + resource.free, sum.1 + resource.units));
-        format!("{} {free}/{units}", pool[0].pool)
-    });
+    let pools =
+        resources.chunk_by(|a, b| a.pool == b.pool).filter(|pool| pool[0].name != PROBE).map(|pool| {
+            let (free, units) =
+                pool.iter().fold((0, 0), |sum, resource| (sum.0 + resource.free, sum.1 + resource.units));
+            format!("{} {free}/{units}", pool[0].pool)
+        });
     pools.collect::<Vec<_>>().join(", ")
 }

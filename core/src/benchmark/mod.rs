@@ -18,6 +18,7 @@ pub mod latency;
 mod measurement;
 mod needs;
 pub mod pace;
+mod per_node;
 pub mod schedule;
 pub mod series;
 #[cfg(test)]
@@ -38,6 +39,7 @@ pub use hardware::{Downgraded, Hardware};
 pub use inquiry::Inquiry;
 pub use measurement::{Flow, Grouping, Measurement, Outcome, Pair, Poller, Purpose, Readings, Step, Trouble};
 pub use needs::Needs;
+pub use per_node::NodeVerdict;
 pub use summary::RailSummary;
 pub use test::{Between, Direction, InvalidTest, Measure, Operation, Placement, Rails, Sweep, Test, Wait};
 pub use thresholds::Thresholds;

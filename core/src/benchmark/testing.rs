@@ -24,6 +24,7 @@ pub fn node(name: &str, rails: u32) -> Node {
     let rail = |plane: u32| {
         let switch = format!("0000:{:x}1:00.0", (4 + plane / 2 * 4) % 16);
         Rail {
+            id: format!("{:02x}:00.0/1", plane).parse().ok(),
             name: plane.to_string(),
             plane,
             switch: switch.parse().ok(),

@@ -159,7 +159,7 @@ fn a_policy_corrects_a_switch_that_misreports_its_uplink() {
     let reported = inventory(&machine);
     assert_eq!((reported.domains.len(), reported.rails[0].expected), (1, Some(Gbps(57.9))));
 
-    let expect = Expect { rail_gbps: None, uplink_gbps: Some(Gbps(456.0)) };
+    let expect = Expect { uplink_gbps: Some(Gbps(456.0)), ..Expect::default() };
     let corrected = Inventory::of(&machine, &Contention::default(), &expect);
     assert_eq!((corrected.domains.len(), corrected.rails[0].expected), (2, Some(Gbps(198.8))));
 }
@@ -167,8 +167,11 @@ fn a_policy_corrects_a_switch_that_misreports_its_uplink() {
 #[test]
 fn the_lab_has_a_domain_for_each_switch_at_the_shaped_rate() {
     let shaped = Some(Gbps(0.0197));
-    let inventory =
-        Inventory::of(&lab(), &Contention::default(), &Expect { rail_gbps: shaped, uplink_gbps: shaped });
+    let inventory = Inventory::of(
+        &lab(),
+        &Contention::default(),
+        &Expect { rail_gbps: shaped, uplink_gbps: shaped, rails: None },
+    );
     assert_eq!(groups(&inventory), ["0000:41:00.0: rxe0 rxe1", "0000:81:00.0: rxe2 rxe3"]);
     assert_eq!((inventory.domains[0].uplink, inventory.rails[0].expected), (shaped, shaped));
 }

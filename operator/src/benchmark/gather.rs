@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    Context,
+    Context, additions,
     door::Lobby,
     plan::{Crew, Order},
     pod::{self, Progress},
@@ -28,12 +28,15 @@ use crate::WRITES_AT_ONCE;
 const TICK: Duration = Duration::from_millis(250);
 /// The scheduler tries again as soon as a pod that was ending has gone.
 const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(5);
+/// The kubelet reports a unit that has just come on offer only every 10 seconds.
+const UNREPORTED_FOR: Duration = Duration::from_secs(20);
 const MOST_ATTEMPTS: u32 = 3;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(2);
 
 /// One worker that the run wants.
 struct Seat {
     order: Order,
+    is_first_on_its_node: bool,
     attempts: u32,
     /// The name and UID of its present pod.
     pod: Option<(String, String)>,
@@ -56,6 +59,9 @@ pub async fn gather(
     let deadline = Instant::now() + Duration::from_secs(benchmark.spec.gather_seconds.into());
     let (lobby, mut arrivals) = mpsc::unbounded_channel();
     let mut seats: Vec<Seat> = orders.into_iter().map(Seat::new).collect();
+    seats
+        .chunk_by_mut(|a, b| a.order.node == b.order.node)
+        .for_each(|seats| seats[0].is_first_on_its_node = true);
     while Instant::now() < deadline && seats.iter().any(Seat::is_open) {
         let vacant = stream::iter(seats.iter_mut().filter(|seat| seat.needs_a_pod()));
         vacant.for_each_concurrent(WRITES_AT_ONCE, |seat| seat.fill(context, benchmark, &lobby)).await;
@@ -70,7 +76,7 @@ pub async fn gather(
             let Some((name, uid)) = seat.pod.clone() else { continue };
             seat.worker = arrived.remove(&uid);
             if let Some(pod) = context.pods.get(&name) {
-                seat.follow(&pod, Instant::now());
+                seat.follow(&pod, is_on_offer(context, &seat.order), Instant::now());
             }
         }
     }
@@ -101,10 +107,27 @@ pub async fn gather(
     gathered
 }
 
+fn is_on_offer(context: &Context, order: &Order) -> bool {
+    let node = context.fleet.rail_nodes.get(&order.node);
+    let status = node.as_ref().and_then(|node| node.0.as_ref().ok()?.status.as_ref());
+    status.is_some_and(|status| {
+        status.report.resources.iter().any(|it| it.name == order.resource && it.free > 0)
+    })
+}
+
 impl Seat {
     fn new(order: Order) -> Self {
         let trouble = "its pod has not been scheduled".to_owned();
-        Self { order, attempts: 0, pod: None, worker: None, trouble, stuck_since: None, is_given_up: false }
+        Self {
+            order,
+            is_first_on_its_node: false,
+            attempts: 0,
+            pod: None,
+            worker: None,
+            trouble,
+            stuck_since: None,
+            is_given_up: false,
+        }
     }
 
     fn is_open(&self) -> bool {
@@ -131,7 +154,8 @@ impl Seat {
                 )
                 .await?;
             }
-            let pod = context.template.pod(benchmark, &self.order)?;
+            let mut pod = context.template.pod(benchmark, &self.order)?;
+            additions::add(&mut pod, &benchmark.spec.worker, self.is_first_on_its_node);
             anyhow::Ok(context.pod_api.create(&PostParams::default(), &pod).await?)
         };
         match create.await {
@@ -144,7 +168,7 @@ impl Seat {
         }
     }
 
-    fn follow(&mut self, pod: &Pod, now: Instant) {
+    fn follow(&mut self, pod: &Pod, is_on_offer: bool, now: Instant) {
         match pod::progress(pod) {
             _ if pod.metadata.deletion_timestamp.is_some() => {
                 self.try_again("its pod was deleted".to_owned(), now)
@@ -153,8 +177,13 @@ impl Seat {
                 (self.trouble, self.stuck_since, self.is_given_up) = (what, None, false)
             }
             Progress::Unschedulable(why) => {
+                let patience = if is_on_offer && why.contains(&self.order.resource) {
+                    UNREPORTED_FOR
+                } else {
+                    UNSCHEDULABLE_FOR
+                };
                 self.trouble = why;
-                self.is_given_up = now - *self.stuck_since.get_or_insert(now) >= UNSCHEDULABLE_FOR;
+                self.is_given_up = now - *self.stuck_since.get_or_insert(now) >= patience;
             }
             Progress::Rejected(why) => self.try_again(why, now),
             Progress::Ended(why) => (self.trouble, self.is_given_up) = (why, true),

@@ -2,8 +2,12 @@
 //!
 //! A run lives in memory. After an edit or a restart of the operator, it starts again from the beginning.
 
+mod additions;
 mod door;
+mod earlier;
+mod expiry;
 mod gather;
+mod partners;
 mod plan;
 mod pod;
 mod rates;
@@ -16,12 +20,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, Resource, ResourceExt, core::DeserializeGuard, runtime::watcher::Config};
-use railkeeper_crds::{RailBenchmark, mirror::Mirror, stored::OWNER_LABEL};
-use tokio::task::JoinSet;
+use railkeeper_crds::{RailBenchmark, mirror::Mirror, stored::OWNER_LABEL, worker::Allowed};
+use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::{door::Door, pod::Template, turns::Turns};
-use crate::{Fleet, Options};
+use crate::{Fleet, Options, qualification::Finished};
 
 /// What all runs share.
 struct Context {
@@ -34,6 +38,8 @@ struct Context {
     template: Template,
     door: Arc<Door>,
     turns: Turns,
+    allowed: Allowed,
+    finish: mpsc::UnboundedSender<Finished>,
 }
 
 struct Started {
@@ -43,7 +49,14 @@ struct Started {
     is_over: bool,
 }
 
-pub async fn run(client: Client, fleet: Fleet, options: Options) -> Result<()> {
+pub async fn run(
+    client: Client,
+    fleet: Fleet,
+    options: Options,
+    finish: mpsc::UnboundedSender<Finished>,
+) -> Result<()> {
+    let api: Api<DeserializeGuard<RailBenchmark>> = Api::all(client.clone());
+    let benchmarks = Mirror::new(api.clone(), Config::default()).filled().await;
     let (door, certificate, serving) = Door::open(client.clone(), options.address).await?;
     let pod_api = Api::namespaced(client.clone(), &options.namespace);
     let context = Context {
@@ -56,19 +69,23 @@ pub async fn run(client: Client, fleet: Fleet, options: Options) -> Result<()> {
         },
         namespace: options.namespace,
         turns: Turns::default(),
+        allowed: options.worker_allow,
+        finish,
         client,
         fleet,
         door,
     };
     tokio::select! {
         result = serving => result,
-        result = supervise(Arc::new(context)) => result,
+        never = expiry::run(api, benchmarks.clone()) => match never {},
+        result = supervise(Arc::new(context), benchmarks) => result,
     }
 }
 
-async fn supervise(context: Arc<Context>) -> Result<()> {
-    let api: Api<DeserializeGuard<RailBenchmark>> = Api::all(context.client.clone());
-    let mut benchmarks = Mirror::new(api, Config::default()).filled().await;
+async fn supervise(
+    context: Arc<Context>,
+    mut benchmarks: Mirror<DeserializeGuard<RailBenchmark>>,
+) -> Result<()> {
     let mut started: BTreeMap<String, Started> = BTreeMap::new();
     let mut tasks = JoinSet::new();
     loop {

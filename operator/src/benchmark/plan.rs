@@ -98,10 +98,11 @@ pub fn describe(name: &str, report: &NodeReport, crew: &Crew) -> (Node, Vec<Find
     let mut node = Node::new(name, Vec::new());
     let (mut findings, mut missed) = (Vec::new(), Vec::new());
     for rail in by_port.into_values() {
+        let pool = if rail.probed { Some("probe") } else { rail.pool.as_deref() };
         let kept_back = report
             .not_offered
             .iter()
-            .find(|entry| entry.rails.contains(&rail.id) && rail.pool.as_ref() == Some(&entry.pool));
+            .find(|entry| entry.rails.contains(&rail.id) && pool == Some(&entry.pool));
         let mut described = Rail {
             id: Some(rail.id),
             name: rail.name.clone(),
@@ -128,8 +129,8 @@ pub fn describe(name: &str, report: &NodeReport, crew: &Crew) -> (Node, Vec<Find
             Some(who.clone())
         } else if crew.rails.contains_key(&rail.name) {
             None
-        } else if rail.pool.is_none() {
-            Some("no Isolated or Spread pool offers it".to_owned())
+        } else if pool.is_none() {
+            Some("its domain is kept for an Isolated pool that it is not in".to_owned())
         } else if let Some(entry) = kept_back {
             Some(format!("its unit is not on offer: {}", entry.reason))
         } else {

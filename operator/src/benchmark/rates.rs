@@ -15,8 +15,8 @@ use railkeeper_core::{
 use railkeeper_crds::RailNode;
 use serde_json::json;
 
-/// A rail that was not measured, or whose test was in trouble, keeps its last rate.
-pub async fn record(client: Client, results: &Results) {
+/// Each rail's rate alone, by node and then by PCI address and port, unless its test was in trouble.
+pub fn of(results: &Results) -> BTreeMap<String, BTreeMap<String, Gbps>> {
     let fleet = Fleet::new(&results.nodes);
     let mut by_node: BTreeMap<String, BTreeMap<String, Gbps>> = BTreeMap::new();
     let doubtful = results.findings.iter().filter(|finding| finding.severity == Severity::Inconclusive);
@@ -31,6 +31,11 @@ pub async fn record(client: Client, results: &Results) {
             by_node.entry(site.node).or_default().insert(id.to_string(), rate);
         }
     }
+    by_node
+}
+
+/// A rail that has no rate keeps its last.
+pub async fn record(client: Client, results: &Results) {
     let api: &Api<RailNode> = &Api::all(client);
     let write = |(node, rates): (String, _)| async move {
         let patch = Patch::Merge(json!({"spec": {"measuredGbps": rates}}));
@@ -38,5 +43,5 @@ pub async fn record(client: Client, results: &Results) {
             tracing::warn!("cannot note the measured rates on RailNode {node}: {error}");
         }
     };
-    stream::iter(by_node).for_each_concurrent(crate::WRITES_AT_ONCE, write).await;
+    stream::iter(of(results)).for_each_concurrent(crate::WRITES_AT_ONCE, write).await;
 }

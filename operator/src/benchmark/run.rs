@@ -1,20 +1,25 @@
 //! One run of one RailBenchmark, from choosing its nodes to removing its workers.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api, ResourceExt,
+    Api, Resource, ResourceExt,
     api::{DeleteParams, ListParams, PostParams},
     core::DeserializeGuard,
 };
 use railkeeper_bench::{Held, Participant, Progress, Results};
 use railkeeper_core::{
     allocation::NodeReport,
-    benchmark::{Cause, Finding, Severity},
+    benchmark::{Cause, Finding, Node, NodeVerdict, Severity},
 };
 use railkeeper_crds::{
-    Phase, RailBenchmark, StoredResults,
+    Phase, RailBenchmark, RailNode, StoredResults,
     conditions::some_of,
     stored::{self, OWNER_LABEL},
 };
@@ -25,14 +30,17 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context,
+    Context, earlier,
     gather::gather,
+    partners,
     plan::{self, Crew},
     pod, rates,
     status::Reporter,
     turns::Turn,
 };
+use crate::qualification::Finished;
 
+const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 const RETRY: Duration = Duration::from_secs(2);
 const MOST_REFUSALS: u32 = 5;
 /// A node that is down never confirms that its workers have gone.
@@ -53,14 +61,16 @@ pub async fn conduct(
     // The next benchmark gets the nodes only once this one's workers have given their units back.
     let mut turn = None;
     let work = async {
-        let checked = guard
-            .0
-            .as_ref()
-            .map_err(ToString::to_string)
-            .and_then(|benchmark| benchmark.spec.check().map(|()| benchmark));
+        let checked = guard.0.as_ref().map_err(ToString::to_string).and_then(|benchmark| {
+            benchmark
+                .spec
+                .check()
+                .and_then(|()| benchmark.spec.worker.check(&context.allowed))
+                .map(|()| benchmark)
+        });
         let benchmark = match checked {
             Ok(benchmark) => benchmark,
-            Err(mistake) => return run.reporter.complete(&Results::nothing(Cause::Refused, mistake), None),
+            Err(mistake) => return run.finish(&Results::nothing(Cause::Refused, mistake), None),
         };
         let mut results = run.measure(benchmark, &mut turn).await;
         run.remove_workers().await;
@@ -74,11 +84,18 @@ pub async fn conduct(
             rates::record(context.client.clone(), &results).await;
         }
         tracing::info!(benchmark = name, verdict = %results.verdict, "{}", results.headline());
-        run.reporter.complete(&results, stored.ok());
+        run.finish(&results, stored.ok())
     };
-    cancelled.run_until_cancelled(async { tokio::join!(work, writing) }).await;
+    let mut finished = None;
+    cancelled
+        .run_until_cancelled(async { tokio::join!(async { finished = Some(work.await) }, writing) })
+        .await;
     run.remove_workers().await;
     run.wait_until_workers_are_gone().await;
+    // An edit would let anyone choose what a policy's run measures.
+    if let Some(finished) = finished.filter(|_| guard.meta().generation == Some(1)) {
+        _ = context.finish.send(finished);
+    }
 }
 
 struct Run<'a> {
@@ -88,11 +105,33 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
+    fn finish(&self, results: &Results, stored: Option<StoredResults>) -> Finished {
+        self.reporter.complete(results, stored);
+        let verdicts = NodeVerdict::of_each(&results.nodes, &results.findings, &results.measurements);
+        Finished { uid: self.uid.clone(), verdicts, headline: results.headline() }
+    }
+
     async fn measure(&self, benchmark: &RailBenchmark, turn: &mut Option<Turn<'a>>) -> Results {
         self.reporter.progress(Phase::Waiting, "choosing its nodes".to_owned());
         let nodes = self.context.fleet.nodes.all();
         let selected = nodes.iter().filter(|node| benchmark.spec.node_selector.matches(node.labels()));
         let mut names: Vec<String> = selected.map(|node| node.name_any()).collect();
+        if !benchmark.spec.node_names.is_empty() {
+            let named = BTreeSet::from_iter(&benchmark.spec.node_names);
+            names.retain(|name| named.contains(name));
+            if let Some(missing) = named.into_iter().find(|name| names.binary_search(name).is_err()) {
+                return Results::nothing(
+                    Cause::NothingMeasured,
+                    format!("nodeNames has {missing}, which is not a node that it selects"),
+                );
+            }
+        }
+        let earlier = match earlier::rates(self.context.client.clone(), &benchmark.spec).await {
+            Ok(rates) => rates,
+            Err(error) => {
+                return Results::nothing(Cause::Refused, format!("compareWith cannot be used: {error:#}"));
+            }
+        };
         if names.is_empty() {
             return Results::nothing(Cause::NothingMeasured, "its nodeSelector matches no node".to_owned());
         }
@@ -114,6 +153,8 @@ impl<'a> Run<'a> {
             );
         }
         self.reporter.count_nodes(names.len());
+        let partners = self.partners(benchmark, &names);
+        names.extend(partners.iter().cloned());
 
         let turn =
             turn.insert(self.context.turns.join(benchmark.name_any(), names.iter().cloned().collect()));
@@ -126,7 +167,17 @@ impl<'a> Run<'a> {
         self.remove_workers().await;
         self.wait_until_workers_are_gone().await;
 
-        let mut results = self.measure_on(benchmark, &names).await;
+        let mut results = self
+            .measure_on(benchmark, &names, |node| {
+                (node.partner_only, node.sends_back) =
+                    (partners.contains(&node.name), partners.contains(&node.name));
+                self.liken(node);
+                for rail in &mut node.rails {
+                    rail.earlier =
+                        rail.id.and_then(|id| earlier.get(&node.name)?.get(&id.to_string()).copied());
+                }
+            })
+            .await;
         if !silent.is_empty() {
             let message = format!("{} went untested, because no agent has reported there", some_of(&silent));
             results.add([Finding::new(Severity::Inconclusive, Cause::Skipped, message)]);
@@ -134,7 +185,38 @@ impl<'a> Run<'a> {
         results
     }
 
-    async fn measure_on(&self, benchmark: &RailBenchmark, names: &[String]) -> Results {
+    fn partners(&self, benchmark: &RailBenchmark, names: &[String]) -> Vec<String> {
+        let Some(selector) =
+            benchmark.spec.partners.as_ref().filter(|_| names.len() < partners::ENOUGH_NODES)
+        else {
+            return Vec::new();
+        };
+        let (fleet, all) = (&self.context.fleet, self.context.fleet.rail_nodes.all());
+        let nodes = || all.iter().filter_map(|guard| guard.0.as_ref().ok());
+        let is_selected = |node: &&RailNode| {
+            fleet.nodes.get(&node.name_any()).is_some_and(|it| selector.matches(it.labels()))
+        };
+        let under_test: Vec<&RailNode> = nodes().filter(|node| names.contains(&node.name_any())).collect();
+        partners::choose(&under_test, &nodes().filter(is_selected).collect::<Vec<_>>())
+    }
+
+    /// Says which nodes it may be compared with.
+    fn liken(&self, node: &mut Node) {
+        let fleet = &self.context.fleet;
+        let machine = fleet.nodes.get(&node.name).and_then(|it| it.labels().get(INSTANCE_TYPE).cloned());
+        let guard = fleet.rail_nodes.get(&node.name);
+        let spec = guard.as_ref().and_then(|it| Some(&it.0.as_ref().ok()?.spec));
+        node.kind =
+            Vec::from_iter(spec.and_then(|spec| spec.policy.clone()).into_iter().chain(machine)).join(" ");
+        node.expected_rails = spec.and_then(|spec| spec.expect.rails);
+    }
+
+    async fn measure_on(
+        &self,
+        benchmark: &RailBenchmark,
+        names: &[String],
+        complete: impl Fn(&mut Node),
+    ) -> Results {
         let orders =
             names.iter().filter_map(|name| self.with_report(name, |report| plan::orders(name, report)));
         let mut gathered = gather(self.context, benchmark, orders.flatten().collect(), &self.reporter).await;
@@ -142,13 +224,16 @@ impl<'a> Run<'a> {
         let (mut participants, mut findings, mut crews) = (Vec::new(), Vec::new(), BTreeMap::new());
         for name in names {
             let (crew, workers) = gathered.remove(name).unwrap_or_default();
-            let Some((node, found)) = self.with_report(name, |report| plan::describe(name, report, &crew))
+            let Some((mut node, found)) =
+                self.with_report(name, |report| plan::describe(name, report, &crew))
             else {
                 let message = format!("the RailNode of {name} went away while the workers were starting");
                 findings.push(Finding::new(Severity::Inconclusive, Cause::SetupFailed, message));
                 continue;
             };
-            findings.extend(found);
+            complete(&mut node);
+            // A partner that cannot be had leaves nothing untested.
+            findings.extend(found.into_iter().filter(|_| !node.partner_only));
             participants.push(Participant { node, workers });
             crews.insert(name.clone(), crew);
         }

@@ -75,8 +75,7 @@ async fn apply(
 
 /// Replaces each field whole. Server-side apply would keep what anyone else had once written inside one.
 async fn update(api: &Api<DeserializeGuard<RailNode>>, node: &RailNode) -> kube::Result<()> {
-    let RailNodeSpec { policy, contention, expect, planes, pools, quarantines: _, measured_gbps: _ } =
-        &node.spec;
+    let RailNodeSpec { policy, contention, expect, planes, pools, qualification, .. } = &node.spec;
     let fields = [
         ("/metadata/ownerReferences", json!(node.owner_references())),
         ("/spec/policy", json!(policy)),
@@ -86,6 +85,9 @@ async fn update(api: &Api<DeserializeGuard<RailNode>>, node: &RailNode) -> kube:
         ("/spec/pools", json!(pools)),
     ];
     let mut patch = fields.map(|(path, value)| json!({"op": "add", "path": path, "value": value})).to_vec();
+    patch.extend(
+        qualification.iter().map(|held| json!({"op": "add", "path": "/spec/qualification", "value": held})),
+    );
     // The API server would keep the null. Removing works only on a field that is there, hence both steps.
     patch.extend(policy.is_none().then(|| json!({"op": "remove", "path": "/spec/policy"})));
     let patch = Patch::<()>::Json(serde_json::from_value(json!(patch)).map_err(kube::Error::SerdeError)?);

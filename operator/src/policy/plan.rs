@@ -7,9 +7,13 @@ use kube::{
     Resource, ResourceExt,
     core::{DeserializeGuard, PartialObjectMeta},
 };
-use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, RailPolicyStatus};
+use railkeeper_crds::{
+    RailNode, RailNodeSpec, RailPolicy, RailPolicyStatus,
+    qualification::{RECORD_ANNOTATION, Standing},
+};
 
 use super::status::{self, Governed, Reach};
+use crate::qualification::Record;
 
 pub struct Seen {
     pub nodes: Vec<Arc<PartialObjectMeta<Node>>>,
@@ -19,7 +23,7 @@ pub struct Seen {
 
 pub enum Write {
     Create(Box<RailNode>),
-    /// Sets the owner and the policy's fields, and leaves the rest of the spec.
+    /// Sets the owner, the policy's fields and a standing if it has one, and leaves the rest of the spec.
     Update(Box<RailNode>),
     Status(Arc<DeserializeGuard<RailPolicy>>, RailPolicyStatus),
 }
@@ -58,8 +62,11 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
         }
         let mut selecting =
             valid.iter_mut().filter(|(policy, ..)| policy.spec.node_selector.matches(node.labels()));
+        let mut is_new = false;
         let wanted = match selecting.next() {
             Some((winner, spec, reach)) => {
+                is_new = winner.spec.qualification.as_ref().is_some_and(|rules| rules.new_nodes)
+                    && node.creation_timestamp() >= winner.creation_timestamp();
                 reach.governed.push(Governed {
                     name: name.clone(),
                     node: current.filter(|node| node.spec.has_policy_of(spec)),
@@ -77,6 +84,24 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
         {
             let mut rail_node = RailNode::new(&name, wanted.clone());
             rail_node.metadata.owner_references = Some(owners);
+            if current.is_none() {
+                let copy = node
+                    .annotations()
+                    .get(RECORD_ANNOTATION)
+                    .and_then(|text| serde_json::from_str::<Record>(text).ok());
+                copy.unwrap_or_default().put_into(&mut rail_node.spec);
+            }
+            // A node that has been serving is never withdrawn. One that offered nothing may have just been labelled.
+            let is_untried = |current: &RailNode| {
+                let is_of_another_machine = current
+                    .owner_references()
+                    .first()
+                    .is_some_and(|owner| Some(&owner.uid) != node.meta().uid.as_ref());
+                is_of_another_machine || current.spec.pools.is_empty() && current.spec.qualification.is_none()
+            };
+            if is_new && current.is_none_or(is_untried) {
+                rail_node.spec.qualification.get_or_insert(Standing { held: true, ..Standing::default() });
+            }
             let write = if rail_nodes.contains_key(&name) { Write::Update } else { Write::Create };
             writes.push(write(rail_node.into()));
         }
@@ -161,6 +186,25 @@ mod tests {
             newer.conditions[0].message,
             "every node that it selects goes to another policy: older, urgent"
         );
+    }
+
+    #[test]
+    fn only_a_node_that_joins_after_the_policy_is_held_and_a_deleted_rail_node_gets_its_record_back() {
+        let joined = |name: &str, day: u32, record: Value| {
+            let annotations = json!({RECORD_ANNOTATION: record.to_string()});
+            json!({"metadata": {"name": name, "uid": name, "creationTimestamp": format!("2026-01-0{day}T00:00:00Z"), "annotations": annotations}})
+        };
+        let known = json!({"quarantines": [{"rail": "43:00.0/1", "reason": "slow"}], "qualification": {"verdict": "Failed"}});
+        let mut seen = seen(
+            json!([joined("a", 1, json!({})), joined("b", 3, json!({})), joined("c", 3, known)]),
+            json!([policy("p", 2, json!({"qualification": {"newNodes": true}}))]),
+        );
+        settle(&mut seen);
+        let specs = seen.rail_nodes.iter().map(|node| &node.0.as_ref().unwrap().spec);
+        let states: Vec<_> = specs
+            .map(|spec| (spec.qualification.as_ref().map(|it| it.held), spec.quarantines.len()))
+            .collect();
+        assert_eq!(states, [(None, 0), (Some(true), 0), (Some(false), 1)]);
     }
 
     #[test]

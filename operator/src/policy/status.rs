@@ -56,6 +56,9 @@ pub fn of(policy: &RailPolicy, reach: &Reach, now: Timestamp) -> RailPolicyStatu
         _ => State::new(READY, false, "NodesNotReady", format!("waiting for {}", some_of(&problems))),
     };
 
+    let nodes = governed.iter().filter_map(|governed| governed.node);
+    let qualified = policy.spec.qualification().map(|rules| crate::qualification::states(&rules, nodes));
+
     let reports = || governed.iter().filter_map(|node| Some((&node.name, &node.status()?.report)));
     // A node with no RDMA at all matches no pool, and that is no mistake in the policy while others do.
     let has_rdma = reports().any(|(_, report)| report.summary.rails > 0);
@@ -90,7 +93,12 @@ pub fn of(policy: &RailPolicy, reach: &Reach, now: Timestamp) -> RailPolicyStatu
     let before = policy.status.as_ref().map_or(&[][..], |status| &status.conditions);
     RailPolicyStatus {
         observed_generation: policy.metadata.generation,
-        conditions: conditions::stamp([ready, matched], before, policy.metadata.generation, now),
+        conditions: conditions::stamp(
+            [ready, matched].into_iter().chain(qualified.into_iter().flatten()),
+            before,
+            policy.metadata.generation,
+            now,
+        ),
         nodes: governed.len(),
         ready_nodes: governed.len() - problems.len(),
         overridden_nodes: overridden.values().sum(),

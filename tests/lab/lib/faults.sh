@@ -15,6 +15,8 @@ Usage: tests/lab/lab fault FAULT...      RAIL is 0 to 3. `off` clears a fault th
   loss NODE RAIL PERCENT|off             drop some of what it sends
   uplinks MBIT|unshaped|off              what every switch's uplink carries
   join on|off                            connect the planes, so that a node's own NICs reach each other
+  thin-uplink NODE,... MBIT|off          put the nodes on a switch of their own, which all planes leave by one link
+  flat NODE on|off                       replace the node with one whose NICs are on the root bus
   kubelet-stop | kubelet-start | kubelet-restart NODE
   kubelet-policy NODE CPU TOPOLOGY       such as `none none`; the default is `static single-numa-node`
   containerd-restart NODE                kill it, and start it again
@@ -47,10 +49,11 @@ fault() {
         [[ $3 == [0-3] && ${4:-off} =~ ^(on|off|[0-9.]+)$ ]] || fault_usage
         rail_fault "$@"
         ;;
-    kubelet-stop:2 | kubelet-start:2 | kubelet-restart:2 | kubelet-policy:4 | containerd-restart:2 | reboot:2)
+    kubelet-stop:2 | kubelet-start:2 | kubelet-restart:2 | kubelet-policy:4 | containerd-restart:2 | reboot:2 | flat:3)
         require_node "$2"
         node_fault "$@"
         ;;
+    thin-uplink:3) thin_uplink "${@:2}" ;;
     uplinks:2 | join:2 | no-dra:2 | api-stop:1 | api-start:1) lab_fault "$@" ;;
     clear:1) clear_faults ;;
     *) fault_usage ;;
@@ -148,6 +151,19 @@ node_fault() {
         qmp "$node" system_reset
         connect_node "$node"
         wait_until 600 "Kubernetes on $node" node_ready "$node"
+        ;;
+    flat)
+        undo_with flat "$node" off
+        stop_daemon "$node"
+        rm -f "$STATE/$node.flat" "$STATE/release"
+        [[ $3 == off ]] || touch "$STATE/$node.flat"
+        in_lab kubectl delete pods --all-namespaces --field-selector "spec.nodeName=$node" --force &>/dev/null
+        in_lab kubectl delete "node/$node" "railnode/$node" --ignore-not-found >/dev/null
+        build_disk
+        start_node "$node"
+        connect_node "$node"
+        wait_until 600 "Kubernetes on $node" node_ready "$node"
+        deploy
         ;;
     esac
 }

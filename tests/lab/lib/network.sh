@@ -76,6 +76,30 @@ create_network() {
     shape_uplinks "$UPLINK_MBIT"
 }
 
+# thin_uplink NODE,... MBIT|off
+thin_uplink() {
+    local node other plane link way
+    [[ $1 =~ ^node-[1-9](,node-[1-9])*$ && $2 =~ ^(off|[0-9.]+)$ ]] || fault_usage
+    undo_with thin-uplink "$1" off
+    for way in 0 1; do
+        in_lab ip link show "thin$way" &>/dev/null || in_lab ip link add "thin$way" up mtu 9000 txqueuelen 10000 type ifb
+        shape "thin$way" "$2"
+    done
+    for node in $(nodes); do
+        [[ ,$1, == *,$node,* ]] && way=1 || way=0
+        for plane in "${PLANES[@]}"; do
+            link=$(rail_link "$node" "$plane" far)
+            echo "qdisc replace dev $link ingress"
+            echo "filter delete dev $link ingress"
+            for other in $(nodes); do
+                [[ $2 != off && $([[ ,$1, == *,$other,* ]] && echo 1 || echo 0) != "$way" ]] || continue
+                echo "filter add dev $link ingress protocol ip u32 match ip dst $(rail_address "$other" "$plane")" \
+                    "action mirred egress redirect dev thin$way"
+            done
+        done
+    done | in_lab tc -batch -
+}
+
 delete_network() {
     [[ ! -e /run/netns/$NAMESPACE ]] || ip netns delete "$NAMESPACE"
 }

@@ -47,7 +47,9 @@ CONFIG
 
 # rail_device NODE PLANE
 rail_device() {
-    echo "virtio-net-pci,id=rail$2,bus=slot$2,netdev=wire$2,mac=$(rail_mac "$1" "$2"),romfile="
+    local bus=slot$2
+    [[ ! -e $STATE/$1.flat ]] || bus=pcie.0
+    echo "virtio-net-pci,id=rail$2,bus=$bus,netdev=wire$2,mac=$(rail_mac "$1" "$2"),romfile="
 }
 
 start_node() {

@@ -82,10 +82,11 @@ fn the_order_of_devices_has_a_first_fit_go_round_the_domains() {
 #[test]
 fn a_quarantined_rail_is_not_offered_and_a_claim_that_has_it_waits() {
     let mut node = dra_node();
-    node.allocator
-        .layout
-        .inventory
-        .quarantine(&[Quarantine { rail: rail("44:00.0"), reason: "slow".to_owned() }]);
+    node.allocator.layout.inventory.quarantine(&[Quarantine {
+        rail: rail("44:00.0"),
+        reason: "slow".to_owned(),
+        cause: None,
+    }]);
     assert_eq!(node.healthy(CLAIMED), [SECOND]);
     let refusal = node.allocator.prepare(&claim("a", "a", &[("r", FIRST)])).unwrap_err();
     assert_eq!(refusal, Refusal::Unhealthy("rxe1:1: it is quarantined: slow".to_owned()));
