@@ -2,6 +2,7 @@
 
 mod crew;
 mod ends;
+mod patterns;
 mod step;
 
 use std::{
@@ -93,13 +94,14 @@ pub async fn run(
     let fleet = Fleet::new(&nodes);
     let plans: Vec<Vec<Round>> =
         tests.iter().enumerate().map(|(index, test)| schedule::rounds(index, test, &fleet)).collect();
+    let patterns = patterns::Plans::new(&tests, &nodes, &workers, &held.borrow());
     let run = Run {
         tests: &tests,
         fleet: &fleet,
         concurrency,
         held,
         progress: &progress,
-        total: AtomicUsize::new(plans.iter().flatten().flat_map(steps).count()),
+        total: AtomicUsize::new(plans.iter().flatten().flat_map(steps).count() + patterns.steps()),
         done: AtomicUsize::new(0),
         attempts: AtomicU64::new(0),
     };
@@ -107,7 +109,8 @@ pub async fn run(
     for (index, plan) in plans.into_iter().enumerate() {
         measurements.extend(run.test(index, plan, &mut workers).await);
     }
-    Results::judge(tests, nodes, measurements)
+    let trials = patterns.follow(&run, &mut workers).await;
+    Results::judge(tests, nodes, measurements).with_trials(trials)
 }
 
 fn steps(round: &Round) -> impl Iterator<Item = &Step> {

@@ -4,7 +4,10 @@ use std::io::{self, BufReader, Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use railkeeper_core::{
-    benchmark::{Cause, Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge},
+    benchmark::{
+        Cause, Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge,
+        patterns::{self, Trial},
+    },
     fabric::{Fabric, HopGroup},
 };
 use serde::{Deserialize, Serialize};
@@ -26,6 +29,9 @@ pub struct Results {
     pub measurements: Vec<Measurement>,
     #[serde(default, skip_serializing_if = "Fabric::is_empty")]
     pub fabric: Fabric,
+    /// The steps of the tests that ask for a pattern.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<Trial>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +58,7 @@ impl Results {
             nodes,
             measurements,
             fabric: Fabric::default(),
+            trials: Vec::new(),
         }
     }
 
@@ -68,6 +75,14 @@ impl Results {
         self.verdict = Verdict::of(&self.findings);
     }
 
+    /// Takes in the steps of the tests that ask for a pattern.
+    pub fn with_trials(mut self, trials: Vec<Trial>) -> Self {
+        let findings = patterns::findings(&self.tests, &Fleet::new(&self.nodes), &trials);
+        let causes = std::mem::replace(&mut self.findings, findings);
+        self.add(causes);
+        Self { trials, ..self }
+    }
+
     /// One row for each rail.
     pub fn summary(&self) -> Vec<RailSummary> {
         RailSummary::of(&self.tests, &Fleet::new(&self.nodes), &self.measurements)
@@ -82,7 +97,8 @@ impl Results {
     pub fn coverage(&self) -> (usize, usize) {
         let under_test = || self.nodes.iter().filter(|node| !node.partner_only);
         let flows = self.measurements.iter().flat_map(|measurement| &measurement.flows);
-        let senders: std::collections::BTreeSet<_> = flows.map(|flow| &flow.pair.from).collect();
+        let senders: std::collections::BTreeSet<_> =
+            flows.map(|flow| &flow.pair.from).chain(self.trials.iter().flat_map(Trial::measured)).collect();
         let sites = || under_test().flat_map(|node| node.rails.iter().map(|rail| node.site(rail)));
         (sites().filter(|site| senders.contains(site)).count(), sites().count())
     }

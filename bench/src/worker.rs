@@ -181,9 +181,9 @@ impl Station {
                 }
                 tokio::select! {
                     order = orders.next() => step.obey(order.ok_or(Error::Abandoned)?.kind)?,
-                    failure = step.hear() => if let Some((end, fault)) = failure {
-                        tracing::warn!(rail = step.rail(end), "{fault}");
-                        report(report::Kind::Failed(wire::Failed { end: end as u32, fault: wire::encode(&fault) }));
+                    failure = step.hear() => if let Some((link, fault)) = failure {
+                        tracing::warn!(rail = step.rail(link), "{fault}");
+                        report(report::Kind::Failed(wire::Failed { link: link as u32, fault: wire::encode(&fault) }));
                         last_fault = Some(fault);
                     },
                     _ = heartbeat.tick() => report(report::Kind::Progress(step.progress())),

@@ -1,6 +1,7 @@
 //! `railkeeper bench`: the benchmark between two hosts, or two NICs of one, without Kubernetes.
 
 mod flags;
+mod patterns;
 mod progress;
 
 use std::{
@@ -43,10 +44,12 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The listener to test against. Without it, this is the listener, and serves one client
-    host: Option<String>,
+    /// The listener to test against, as HOST or HOST:PORT. --many-to-one, --multi-rail and --ring take
+    /// several. Without one, this is the listener, and serves one client
+    #[arg(value_name = "HOST")]
+    hosts: Vec<String>,
     /// Test between this host's own rails
-    #[arg(long, conflicts_with = "host")]
+    #[arg(long, conflicts_with_all = ["hosts", "pattern"])]
     local: bool,
     /// A device, or DEVICE:PORT. Repeat it for more rails: they pair with the listener's in order
     /// [default: the first that is up]
@@ -94,7 +97,7 @@ fn gbps(text: &str) -> Result<Gbps> {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    if args.host.is_none() && !args.local { listen(&args).await } else { measure(&args).await }
+    if args.hosts.is_empty() && !args.local { listen(&args).await } else { measure(&args).await }
 }
 
 async fn listen(args: &Args) -> Result<ExitCode> {
@@ -131,28 +134,37 @@ async fn listen(args: &Args) -> Result<ExitCode> {
 }
 
 async fn measure(args: &Args) -> Result<ExitCode> {
-    let test = args.flags.test(if args.local { Between::Rails } else { Between::Nodes })?;
+    let mut test = args.flags.test(if args.local { Between::Rails } else { Between::Nodes })?;
+    let takes_several = test.many_to_one.is_some() || test.multi_rail.is_some() || test.ring;
+    ensure!(
+        args.hosts.len() < 2 || takes_several,
+        "only --many-to-one, --multi-rail and --ring take several listeners"
+    );
     let (station, node) = open(args)?;
     ensure!(!args.local || node.rails.len() > 1, "--local needs two rails: give -d twice");
     let mut own = direct::local(station).await?;
 
-    let mut participants = Vec::new();
-    if let Some(host) = &args.host {
+    let mut participants = Vec::<Participant>::new();
+    for host in &args.hosts {
+        let (host, port) = split_port(host, args.port);
         let reaching =
-            || format!("cannot reach a listener at {host} port {}: run `railkeeper bench` there", args.port);
-        let socket = connect(host, args.port).await.with_context(reaching)?;
+            || format!("cannot reach a listener at {host} port {port}: run `railkeeper bench` there");
+        let socket = connect(host, port).await.with_context(reaching)?;
         let same_host =
             socket.local_addr()?.ip() == socket.peer_addr()?.ip() || socket.peer_addr()?.ip().is_loopback();
         let mut listener = direct::remote(socket).await.with_context(reaching)?;
         let mut partner = listener.node().cloned().context("the listener did not describe its rails")?;
-        partner.partner_only = true;
-        if partner.name == node.name {
+        partner.partner_only = test.pattern().is_none();
+        while partner.name == node.name || participants.iter().any(|other| other.node.name == partner.name) {
             partner.name += "-listener";
         }
         if same_host {
             direct::share_host(&mut own, &mut listener);
         }
         participants.push(Participant { node: partner, workers: vec![listener] });
+    }
+    if test.pattern().is_some() && !test.ring {
+        test.target = participants.first().map(|first| first.node.name.clone());
     }
     participants.insert(0, Participant { node, workers: vec![own] });
     if args.ignore_traffic {
@@ -178,6 +190,13 @@ async fn measure(args: &Args) -> Result<ExitCode> {
         None if args.flags.report_every().is_some() => Ok(ExitCode::SUCCESS),
         None => bail!("interrupted"),
     }
+}
+
+/// Splits `host:port` or `[address]:port`. A bare IPv6 address has no port.
+fn split_port(listener: &str, default: u16) -> (&str, u16) {
+    let split = listener.rsplit_once(':').filter(|(host, _)| host.ends_with(']') || !host.contains(':'));
+    let split = split.and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse().ok()?)));
+    split.unwrap_or((listener, default))
 }
 
 async fn connect(host: &str, port: u16) -> Result<TcpStream> {

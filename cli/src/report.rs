@@ -1,5 +1,6 @@
 //! `railkeeper report`: the results of a RailBenchmark.
 
+mod patterns;
 mod table;
 
 use std::process::ExitCode;

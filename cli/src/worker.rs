@@ -4,6 +4,7 @@ use std::{env, fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use railkeeper_bench::worker::Station;
+use railkeeper_core::cpus::CpuSet;
 
 use crate::service;
 
@@ -24,9 +25,9 @@ pub struct Args {
     /// A file that holds the token with which to prove who this is
     #[arg(long, value_name = "PATH")]
     token_file: PathBuf,
-    /// Reads its rails from NAME_DEVICES, and the cores to prefer from NAME_CPUS
-    #[arg(long, value_name = "NAME")]
-    pool_variable: String,
+    /// Reads its rails from NAME_DEVICES, and the cores to prefer from NAME_CPUS, for each name
+    #[arg(long, value_name = "NAME", value_delimiter = ',', required = true)]
+    pool_variable: Vec<String>,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -34,12 +35,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 async fn work(args: Args) -> Result<()> {
-    let [devices, cpus] = ["DEVICES", "CPUS"].map(|suffix| format!("{}_{suffix}", args.pool_variable));
-    let rails =
-        env::var(&devices).with_context(|| format!("{devices} is not set: was the pod given a unit?"))?;
-    let rails: Vec<String> = rails.split(',').filter(|rail| !rail.is_empty()).map(str::to_owned).collect();
-    let preferred =
-        env::var(&cpus).unwrap_or_default().parse().with_context(|| format!("cannot read {cpus}"))?;
+    let (mut rails, mut preferred) = (Vec::new(), CpuSet::default());
+    for pool in &args.pool_variable {
+        let [devices, cpus] = ["DEVICES", "CPUS"].map(|suffix| format!("{pool}_{suffix}"));
+        let own =
+            env::var(&devices).with_context(|| format!("{devices} is not set: was the pod given a unit?"))?;
+        rails.extend(own.split(',').filter(|rail| !rail.is_empty()).map(str::to_owned));
+        let own: CpuSet =
+            env::var(&cpus).unwrap_or_default().parse().with_context(|| format!("cannot read {cpus}"))?;
+        preferred.0.extend(own.0);
+    }
     let token = fs::read_to_string(&args.token_file)
         .with_context(|| format!("cannot read the token from {}", args.token_file.display()))?;
 

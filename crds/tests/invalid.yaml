@@ -74,3 +74,24 @@
 - kind: RailBenchmark
   spec: {fabric: {labels: [rack], switches: [{name: leaf-1}]}}
   says: [only one of labels]
+- kind: RailBenchmark
+  spec: {tests: [{window: {size: 17Ti}}]}
+  says: [write the size of a window from 1Mi to 16Ti]
+- kind: RailBenchmark
+  spec: {tests: [{ring: true, failover: {}}]}
+  says: [write only one of window]
+- kind: RailBenchmark
+  spec: {tests: [{ring: true, measure: Latency}]}
+  says: [choose their own steps]
+- kind: RailBenchmark
+  spec: {tests: [{manyToOne: {origins: 0}}]}
+  says: [write origins from 1 to 4096]
+- kind: RailBenchmark
+  spec: {tests: [{manyToOne: {put: 0, get: 0, accumulate: 0}}]}
+  says: [not all 0]
+- kind: RailBenchmark
+  spec: {tests: [{multiRail: {sizes: [4Ki, 0]}}]}
+  says: [write up to 8 sizes of 1 or more]
+- kind: RailBenchmark
+  spec: {tests: [{target: node-1}]}
+  says: [target is for window]

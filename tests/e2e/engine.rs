@@ -1,6 +1,9 @@
 //! The traffic engine on real verbs: from `railkeeper bench`, and the same from a RailBenchmark.
 
 mod faults;
+mod patterns;
+
+use std::collections::BTreeSet;
 
 use railkeeper_tests::{
     benchmark,
@@ -205,6 +208,39 @@ fn a_rail_benchmark_runs_the_same_tests() {
     assert_eq!(flows[32..].iter().filter(is_far).count(), 8, "{status:#}");
     flows[..8].iter().for_each(|flow| assert_ordered(&flow["latency"]));
     assert!(lab::try_run("railkeeper report operations").stdout.contains("Send latency"));
+}
+
+#[test]
+#[ignore = "too long for CI"]
+fn a_rail_benchmark_gets_huge_pages_and_a_core_for_each_thread_of_a_sweep() {
+    cluster::reset();
+    let nodes = cluster::get("nodes");
+    let nodes: Vec<&str> =
+        each(&nodes["items"]).iter().map(|node| node["metadata"]["name"].as_str().unwrap()).collect();
+    // A kubelet counts huge pages when it starts.
+    let reserve = |pages: usize| {
+        for node in &nodes {
+            lab::on(node, &format!("sysctl vm.nr_hugepages={pages}"));
+            lab::fault(&format!("kubelet-restart {node}"));
+        }
+        for node in &nodes {
+            let capacity =
+                format!("kubectl get node {node} -o jsonpath={{.status.allocatable.hugepages-2Mi}}");
+            lab::until_prints(&capacity, &if pages == 0 { "0".into() } else { format!("{}Mi", 2 * pages) });
+            cluster::wait_for_allocatable(node, "railkeeper.dev/heavy", 2);
+        }
+    };
+    let _undo = Undo(|| reserve(0));
+    reserve(16);
+    let test = json!({"hugePages": true, "threads": [1, 2], "rails": "Solo", "messageSize": "16Ki", "duration": "500ms"});
+    let status = benchmark::run("threads", json!({"tests": [test]}));
+    let results = benchmark::report("threads");
+    let cores = |flow: &Value| {
+        each(&flow["pollers"]).iter().map(|it| it["cpu"].to_string()).collect::<BTreeSet<_>>().len()
+    };
+    let cores: Vec<usize> = engine::flows(&results).into_iter().map(cores).collect();
+    assert!(cores.len() >= 16 && cores.chunks(2).all(|sweep| sweep == [1, 2]), "{cores:?} {status:#}");
+    assert!(status["findings"].to_string().contains("with 2 threads"), "{status:#}");
 }
 
 #[test]

@@ -13,6 +13,8 @@ use crate::{
 pub const LISTENER: &str = "10.77.0.12";
 /// Every load stops by itself, whatever becomes of the test.
 pub const BENCH: &str = "timeout 150 railkeeper bench";
+/// A rail on each of a node's switches.
+pub const TWO_SWITCHES: &str = "-d rxe0 -d rxe2";
 
 /// Runs one script on the second node and another on the first, at once. Gives the client's result first.
 pub fn both(listener: &str, client: &str) -> (Ran, Ran) {
@@ -82,4 +84,27 @@ pub fn flows(results: &Value) -> Vec<&Value> {
 #[track_caller]
 pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+/// The figures of every step of one pattern, such as `multiRail`.
+pub fn trials<'a>(results: &'a Value, pattern: &str) -> Vec<&'a Value> {
+    each(&results["trials"]).iter().filter_map(|trial| trial.get(pattern)).collect()
+}
+
+/// Runs a failover test, and pulls the first rail's cable at a node once bytes are flowing on it.
+#[track_caller]
+pub fn cut_in_mid_stream(node: &str) -> Run {
+    let count = "$(cat /sys/class/net/rail0/statistics/rx_bytes)";
+    let before = lab::on(NODES[1], &format!("echo {count}"));
+    let run = thread::scope(|scope| {
+        scope.spawn(|| {
+            let flowing = format!("until [ $(({count} - {before})) -gt 500000 ]; do sleep 0.1; done");
+            lab::on(NODES[1], &format!("timeout 60 sh -c '{flowing}'"));
+            lab::fault(&format!("link-down {node} 0"));
+        });
+        bench(&format!("{TWO_SWITCHES} --failover -s 32K -D 5"))
+    });
+    lab::fault("clear");
+    lab::on(node, "timeout 60 sh -c 'until rdma link show rxe0/1 | grep -q ACTIVE; do sleep 0.1; done'");
+    run
 }

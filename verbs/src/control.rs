@@ -8,7 +8,7 @@ const RUN: u8 = 0;
 const FINISH: u8 = 1;
 const ABORT: u8 = 2;
 
-/// Steers one [`Endpoint`](crate::Endpoint). Unpark its thread after a change, for it to be seen at once.
+/// Steers one [`Stage`](crate::Stage). Unpark its thread after a change, for it to be seen at once.
 ///
 /// It has its cache lines to itself, so that threads never slow each other through it.
 #[derive(Debug, Default)]

@@ -1,20 +1,23 @@
 //! One end of a flow, from its first queue to the check of its bytes.
 
 use railkeeper_core::benchmark::{
-    Address, Cause, Fault, Measure, Operation, Outcome, Poller, Role, Traffic,
+    Address, Cause, Fault, Measure, Operation, Outcome, Poller, Role, Size, Traffic,
     pace::{MOST_BATCHES, Phase},
 };
 
 use crate::{
     buffer::Buffer,
     control::Control,
+    link::Link,
+    memory::compare,
     ping_pong::{self, Player},
     port::Port,
     pump::{Pump, Rings},
-    queues::{Nic, Queues, Route, Shape, mtu_bytes},
+    queues::{Nic, Queues, Shape},
     stream::{self, Announce},
-    sys::{self, ibv_send_wr, ibv_sge},
+    sys::{self, ibv_send_target, ibv_send_wr, ibv_sge},
     waiter::{Manner, TICK, Waiter},
+    window::{Aim, Scatter, Window, far_message},
 };
 
 /// The most that ConnectX cards take inline without a larger request, and what perftest uses.
@@ -22,74 +25,40 @@ const MOST_INLINE: u64 = 220;
 
 /// A buffer and queue pairs that belong to the thread that opened them. Dropping it frees them all.
 pub struct Endpoint<'a> {
-    // The queues go first, so that the NIC has let go of the buffer before that is freed.
-    queues: Queues<'a>,
+    // The queues go first, so that the NIC has let go of the memory before that is freed.
+    link: Link<'a>,
     rings: Rings,
     buffer: Buffer<'a>,
+    window: Option<Window<'a>>,
     port: &'a Port,
     traffic: Traffic,
     role: Role,
     seed: u64,
-    route: Route,
-    address: Address,
 }
 
 impl<'a> Endpoint<'a> {
     /// Both ends of a flow must have the same `traffic` and `seed`.
     pub fn open(port: &'a Port, traffic: Traffic, role: Role, seed: u64) -> Result<Self, Fault> {
-        traffic.check().map_err(|invalid| Fault::new(Cause::Refused, invalid.to_string()))?;
-        let mut access = sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ;
-        if traffic.operation.is_atomic() {
-            if port.limits.atomic_cap == sys::IBV_ATOMIC_NONE {
-                return Err(Fault::new(Cause::Unsupported, "the device does not support atomic operations"));
-            }
-            access |= sys::IBV_ACCESS_REMOTE_ATOMIC;
-        }
-        let state = port.check_up()?;
-        let ethernet = u32::from(state.link_layer) == sys::IBV_LINK_LAYER_ETHERNET;
-        let needs_gids = u32::from(state.flags) & sys::IBV_QPF_GRH_REQUIRED != 0;
-        let route = Route {
-            gid: port.gid(&state, traffic.gid_index)?,
-            global: ethernet || needs_gids || traffic.gid_index.is_some() || traffic.traffic_class != 0,
-        };
-
         let buffer = Buffer::new(port, &traffic, seed)?;
+        let size = traffic.window.filter(|_| role == Role::Target);
+        let window = size.map(|size| Window::new(port, &traffic, size, seed)).transpose()?;
         let shape = shape(&traffic, role);
-        let mut queues = Queues::new(port, shape, access)?;
+        let mut link = Link::open(port, &traffic, shape, buffer.memory(), seed)?;
+        link.address.window = window.as_ref().map(|window| window.regions.clone());
         let slots = (0..shape.queue_pairs as usize).map(|pair| buffer.slot(buffer.landing_offset(pair)));
         // SAFETY: the slots are in the buffer, which is dropped after the queues.
-        let rings = unsafe { Rings::post(&mut queues, slots, shape.receives)? };
-        let address = Address {
-            lid: (!ethernet).then_some(state.lid),
-            gid: route.gid.address,
-            active_mtu: mtu_bytes(state.active_mtu),
-            queue_pairs: queues.numbers(),
-            // Stray packets of an earlier step, to a queue pair of the same number, are then out of sequence.
-            first_psn: (seed >> 8) as u32 & 0xff_ffff,
-            responder_resources: port.limits.max_qp_rd_atom.try_into().unwrap_or(u8::MAX),
-            buffer: buffer.address(),
-            rkey: buffer.rkey(),
-        };
-        Ok(Self { queues, rings, buffer, port, traffic, role, seed, route, address })
+        let rings = unsafe { Rings::post(&mut link.queues, slots, shape.receives)? };
+        Ok(Self { link, rings, buffer, window, port, traffic, role, seed })
     }
 
     pub fn address(&self) -> &Address {
-        &self.address
+        &self.link.address
     }
 
     /// Connects to `peer`, and plays its part until `control` says to end.
-    ///
-    /// It announces [`Phase::Connected`], and an initiator then waits to be allowed further. The outcome
-    /// does not know the thread's CPU, and is empty after an abort.
     pub fn run(mut self, peer: &Address, control: &Control, announce: Announce) -> Result<Outcome, Fault> {
-        if peer.queue_pairs.len() != self.address.queue_pairs.len() {
-            return Err(Fault::new(Cause::Refused, "the far end has a different number of queue pairs"));
-        }
-        if peer.lid.is_some() != self.address.lid.is_some() {
-            return Err(Fault::new(Cause::Unsupported, "one end is InfiniBand, and the other is Ethernet"));
-        }
-        self.queues.connect(&self.traffic, self.route, &self.address, peer)?;
-        let mut waiter = Waiter::new(self.port, &self.traffic);
+        self.link.connect(&self.traffic, peer)?;
+        let mut waiter = Waiter::new(Some(self.port), &self.traffic);
         announce(Phase::Connected, 0);
 
         let mut outcome = match self.role {
@@ -108,7 +77,7 @@ impl<'a> Endpoint<'a> {
         if control.is_aborted() {
             return Ok(Outcome::default());
         }
-        outcome.port_mtu = self.address.active_mtu;
+        outcome.port_mtu = self.link.address.active_mtu;
         outcome.poller = Poller {
             memory_numa: self.buffer.numa(),
             seconds: time.as_secs_f64(),
@@ -140,19 +109,17 @@ impl<'a> Endpoint<'a> {
             let requests = (0..peer.queue_pairs.len()).map(|pair| self.request(peer, pair));
             // SAFETY: the requests refer to the buffer, which is dropped after the queues.
             let pump = unsafe { Pump::new(requests, stream::messages_to_send(&self.traffic)) };
-            stream::initiate(
-                &mut self.queues,
-                pump,
-                &self.traffic,
-                control,
-                announce,
-                |queues, pump, may_sleep| {
+            if let Some(size) = self.traffic.window {
+                self.scatter(pump, size, peer, control, waiter, announce)
+            } else {
+                let turn = |queues: &mut Queues, pump: &mut Pump, may_sleep| {
                     waiter.until(queues, control, waiter.manner(may_sleep), |queues| pump.turn(queues))
-                },
-            )
+                };
+                stream::initiate(&mut self.link.queues, pump, &self.traffic, control, announce, turn)
+            }
         };
         outcome.map_err(|fault| {
-            let packet = self.traffic.path_mtu(self.address.active_mtu, peer.active_mtu).unwrap_or(0);
+            let packet = self.traffic.path_mtu(self.link.address.active_mtu, peer.active_mtu).unwrap_or(0);
             let packet = self.traffic.size.0.min(packet.into());
             if fault.cause != Cause::Unreachable || control.completed() > 0 || packet <= 256 {
                 return fault;
@@ -168,18 +135,58 @@ impl<'a> Endpoint<'a> {
     /// Sends one empty write. That keeps address resolution out of the figures, and tells a path that
     /// is dead from one that drops large packets.
     fn probe(&mut self, peer: &Address, control: &Control, waiter: &mut Waiter) -> Result<(), Fault> {
-        let mut request = ibv_send_wr {
-            opcode: sys::IBV_WR_RDMA_WRITE,
-            send_flags: sys::IBV_SEND_SIGNALED,
-            wr: sys::ibv_send_target {
-                rdma: sys::ibv_rdma_target { remote_addr: peer.buffer, rkey: peer.rkey },
-            },
-            ..Default::default()
-        };
-        // SAFETY: the list is this one request, which refers to no memory.
-        unsafe { self.queues.post_send(0, &raw mut request)? };
+        let wr = ibv_send_target::rdma(peer.buffer, peer.rkey);
+        let request = ibv_send_wr { opcode: sys::IBV_WR_RDMA_WRITE, wr, ..Default::default() };
+        self.complete(request, ibv_sge::default(), control, waiter)
+    }
+
+    /// Posts one request for memory of its own, and waits for it.
+    fn complete(
+        &mut self,
+        request: ibv_send_wr,
+        mut memory: ibv_sge,
+        control: &Control,
+        waiter: &mut Waiter,
+    ) -> Result<(), Fault> {
+        // SAFETY: the memory is in the buffer, which is dropped after the queues.
+        unsafe { self.link.queues.post_one(0, request, &mut memory)? };
         let look = |queues: &mut Queues| Ok(queues.poll(&mut [Default::default()])? as u64);
-        waiter.until(&mut self.queues, control, Manner::Sleep, look).map(drop)
+        waiter.until(&mut self.link.queues, control, Manner::Sleep, look).map(drop)
+    }
+
+    /// Visits the far end of the peer's window, and then streams across the rest.
+    fn scatter(
+        &mut self,
+        pump: Pump,
+        size: Size,
+        peer: &Address,
+        control: &Control,
+        waiter: &mut Waiter,
+        announce: Announce,
+    ) -> Result<Outcome, Fault> {
+        let mut aim = Aim::new(&self.traffic, size, peer.window.as_ref())?;
+        let (far, landing) = (far_message(&self.traffic, self.seed), self.buffer.landing_offset(0));
+        let writes = self.traffic.operation == Operation::Write;
+        if writes {
+            (landing..).zip(&far).for_each(|(offset, byte)| self.buffer.memory().store(offset, *byte));
+        }
+        let request = ibv_send_wr { wr: aim.at(aim.walked), ..self.request(peer, 0).0 };
+        self.complete(request, self.buffer.slot(landing), control, waiter)?;
+        if control.is_ending() {
+            return Ok(Outcome::default());
+        }
+        // SAFETY: the only request that has used the slot has completed.
+        compare(&far, unsafe { self.buffer.memory().bytes(landing, far.len()) })?;
+
+        let turn = |Scatter(queues, aim): &mut Scatter, pump: &mut Pump, may_sleep| {
+            waiter.until(*queues, control, waiter.manner(may_sleep), |queues| {
+                pump.turn(&mut Scatter(queues, aim))
+            })
+        };
+        let scatter = &mut Scatter(&mut self.link.queues, &mut aim);
+        let outcome = stream::initiate(scatter, pump, &self.traffic, control, announce, turn)?;
+        // The target counts the slots that were written.
+        Ok(Outcome { messages: outcome.messages.map(|sent| sent.min(aim.walked)), ..outcome })
     }
 
     /// Plays the target, and counts the messages if it sees them.
@@ -195,7 +202,7 @@ impl<'a> Endpoint<'a> {
             return self.player(control, waiter).echo(request).map(Some);
         }
         if self.traffic.target_polls() {
-            return stream::receive(&mut self.queues, &mut self.rings, &self.traffic, control, waiter)
+            return stream::receive(&mut self.link.queues, &mut self.rings, &self.traffic, control, waiter)
                 .map(Some);
         }
         while !control.is_ending() {
@@ -205,18 +212,16 @@ impl<'a> Endpoint<'a> {
     }
 
     fn player<'b>(&'b mut self, control: &'b Control, waiter: &'b mut Waiter<'a>) -> Player<'b, 'a> {
-        let Self { queues, rings, buffer, traffic, .. } = self;
-        Player { queues, rings, buffer, traffic, control, waiter }
+        let Self { link, rings, buffer, traffic, .. } = self;
+        Player { queues: &mut link.queues, rings, buffer, traffic, control, waiter }
     }
 
     /// The request that a queue pair repeats, and the local memory that it uses.
     fn request(&self, peer: &Address, queue_pair: usize) -> (ibv_send_wr, ibv_sge) {
         let (landing, rkey) = (self.buffer.landing_offset(queue_pair), peer.rkey);
         let there = peer.buffer.wrapping_add(landing as u64);
-        let rdma = |remote_addr| sys::ibv_send_target { rdma: sys::ibv_rdma_target { remote_addr, rkey } };
-        let atomic = |compare_add, swap| sys::ibv_send_target {
-            atomic: sys::ibv_atomic_target { remote_addr: there, compare_add, swap, rkey },
-        };
+        let rdma = |address| ibv_send_target::rdma(address, rkey);
+        let atomic = |compare_add, swap| ibv_send_target::atomic(there, rkey, compare_add, swap);
         let (opcode, wr, local) = match self.traffic.operation {
             Operation::Write => (sys::IBV_WR_RDMA_WRITE, rdma(there), 0),
             Operation::Send => (sys::IBV_WR_SEND, rdma(0), 0),
@@ -224,14 +229,18 @@ impl<'a> Endpoint<'a> {
             Operation::FetchAdd => (sys::IBV_WR_ATOMIC_FETCH_AND_ADD, atomic(1, 0), landing),
             Operation::CompareSwap => (sys::IBV_WR_ATOMIC_CMP_AND_SWP, atomic(0, self.seed | 1), landing),
         };
-        let send_flags = if self.queues.inline > 0 { sys::IBV_SEND_INLINE } else { 0 };
+        let send_flags = if self.link.queues.inline > 0 { sys::IBV_SEND_INLINE } else { 0 };
         (ibv_send_wr { opcode, wr, send_flags, ..Default::default() }, self.buffer.slot(local))
     }
 
     /// Checks whatever landed at this end.
     fn verify(self, mut outcome: Outcome) -> Result<Outcome, Fault> {
-        let Self { queues, buffer, traffic, role, seed, .. } = self;
-        drop(queues);
+        let Self { link, buffer, window, traffic, role, seed, .. } = self;
+        drop(link);
+        if let (Some(window), Operation::Write) = (window, traffic.operation) {
+            // SAFETY: the queues have just been dropped.
+            return Ok(Outcome { messages: Some(unsafe { window.verify(&traffic, seed)? }), ..outcome });
+        }
         let size = traffic.size.0 as usize;
         // Some NICs keep an atomic's word in network byte order.
         let landed = match (traffic.operation, role) {

@@ -109,6 +109,14 @@ impl Port {
         self.number
     }
 
+    /// The flag that lets peers use atomics, if the device has them.
+    pub(crate) fn atomic_access(&self) -> Result<u32, Fault> {
+        if self.limits.atomic_cap == sys::IBV_ATOMIC_NONE {
+            return Err(Fault::new(Cause::Unsupported, "the device does not support atomic operations"));
+        }
+        Ok(sys::IBV_ACCESS_REMOTE_ATOMIC)
+    }
+
     /// The port's attributes, if it is up.
     pub(crate) fn check_up(&self) -> Result<sys::ibv_port_attr, Fault> {
         let mut attributes = sys::ibv_port_attr::default();

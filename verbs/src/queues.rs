@@ -1,12 +1,13 @@
 //! One thread's queue pairs, and the completion queue and channel that they share.
 
-use std::{ffi::CStr, io, ptr, time::Duration};
+use std::{ffi::CStr, io, ptr};
 
 use railkeeper_core::benchmark::{Address, Cause, Fault, Traffic, gid::Gid};
 
 use crate::{
-    buffer::pinning_failed,
+    memory::pinning_failed,
     port::{Port, failed},
+    pump::entries,
     sys::{self, Owned, checked},
 };
 
@@ -47,6 +48,8 @@ pub struct Queues<'a> {
     channel: Owned<sys::ibv_comp_channel>,
     port: &'a Port,
     provider: sys::ibv_context_ops,
+    /// Whether the next completion will raise an event.
+    armed: bool,
     /// What the device granted.
     pub inline: u32,
 }
@@ -79,8 +82,15 @@ impl<'a> Queues<'a> {
         .map_err(|error| pinning_failed("create a completion queue", &error))?;
         // SAFETY: the context is open, and its table of functions never changes.
         let provider = unsafe { (*context).ops };
-        let mut queues =
-            Self { pairs: Vec::new(), completions, channel, port, provider, inline: shape.inline };
+        let mut queues = Self {
+            pairs: Vec::new(),
+            completions,
+            channel,
+            port,
+            provider,
+            armed: false,
+            inline: shape.inline,
+        };
 
         for _ in 0..shape.queue_pairs {
             // The only way to learn how much a device takes inline is to ask for it.
@@ -206,29 +216,58 @@ impl<'a> Queues<'a> {
             .map_err(|error| failed("post a receive", &error))
     }
 
-    /// Asks for an event at the next completion. Those that are already queued raise none.
-    pub fn arm(&self) -> Result<(), Fault> {
-        // SAFETY: the completion queue is alive.
-        checked(unsafe { self.provider.req_notify_cq.expect(PROVIDED)(self.completions.as_ptr(), 0) })
-            .map_err(|error| failed("ask for a completion event", &error))
+    /// Posts one signalled request.
+    ///
+    /// # Safety
+    /// `memory` must outlive the queue pair.
+    pub unsafe fn post_one(
+        &mut self,
+        queue_pair: usize,
+        mut request: sys::ibv_send_wr,
+        memory: &mut sys::ibv_sge,
+    ) -> Result<(), Fault> {
+        (request.num_sge, request.sg_list, request.next) = (entries(memory), memory, ptr::null_mut());
+        request.send_flags |= sys::IBV_SEND_SIGNALED;
+        // SAFETY: the list is this one request, and the caller vouches for its memory.
+        unsafe { self.post_send(queue_pair, &raw mut request) }
     }
 
-    /// Sleeps until an event or the timeout. Says whether there was an event, which disarms the queue.
-    pub fn sleep(&self, timeout: Duration) -> bool {
+    /// Has the queue pairs drop all that comes to them, as if their cable had been pulled.
+    pub fn halt(&self) -> Result<(), Fault> {
+        let halted = sys::ibv_qp_attr { qp_state: sys::IBV_QPS_ERR, ..Default::default() };
+        let result = self.pairs.iter().try_for_each(|pair| modify(pair, halted, 0));
+        result.map_err(|error| failed("halt a queue pair", &error))
+    }
+
+    /// Asks for an event at the next completion, and says whether that is news. Those that are already
+    /// queued raise none.
+    pub fn arm(&mut self) -> Result<bool, Fault> {
+        if std::mem::replace(&mut self.armed, true) {
+            return Ok(false);
+        }
+        // SAFETY: the completion queue is alive.
+        checked(unsafe { self.provider.req_notify_cq.expect(PROVIDED)(self.completions.as_ptr(), 0) })
+            .map_err(|error| failed("ask for a completion event", &error))?;
+        Ok(true)
+    }
+
+    /// What to wait on for an event.
+    pub fn bell(&self) -> libc::pollfd {
         // SAFETY: the channel is alive, and its descriptor never changes.
-        let fd = unsafe { (*self.channel.as_ptr()).fd };
-        let mut channel = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+        libc::pollfd { fd: unsafe { (*self.channel.as_ptr()).fd }, events: libc::POLLIN, revents: 0 }
+    }
+
+    /// Takes the event that has come, which disarms the queue.
+    pub fn take_event(&mut self) {
         let (mut queue, mut context) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: every pointer is to a live local or object. The event is acknowledged at once, because
         // destroying the queue would wait for that.
         unsafe {
-            let woken = libc::poll(&raw mut channel, 1, timeout.as_millis() as i32) > 0
-                && sys::ibv_get_cq_event(self.channel.as_ptr(), &raw mut queue, &raw mut context) == 0;
-            if woken {
+            if sys::ibv_get_cq_event(self.channel.as_ptr(), &raw mut queue, &raw mut context) == 0 {
                 sys::ibv_ack_cq_events(queue, 1);
             }
-            woken
         }
+        self.armed = false;
     }
 
     #[cold]

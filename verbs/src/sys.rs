@@ -26,15 +26,16 @@ constants! {
     IBV_ACCESS_LOCAL_WRITE = 1, IBV_ACCESS_REMOTE_WRITE = 2, IBV_ACCESS_REMOTE_READ = 4,
     IBV_ACCESS_REMOTE_ATOMIC = 8, IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
 
-    IBV_QPT_RC = 2, IBV_QPS_INIT = 1, IBV_QPS_RTR = 2, IBV_QPS_RTS = 3,
+    IBV_QPT_RC = 2, IBV_QPS_INIT = 1, IBV_QPS_RTR = 2, IBV_QPS_RTS = 3, IBV_QPS_ERR = 6,
     IBV_QP_STATE = 1, IBV_QP_ACCESS_FLAGS = 1 << 3, IBV_QP_PKEY_INDEX = 1 << 4, IBV_QP_PORT = 1 << 5,
     IBV_QP_AV = 1 << 7, IBV_QP_PATH_MTU = 1 << 8, IBV_QP_TIMEOUT = 1 << 9, IBV_QP_RETRY_CNT = 1 << 10,
     IBV_QP_RNR_RETRY = 1 << 11, IBV_QP_RQ_PSN = 1 << 12, IBV_QP_MAX_QP_RD_ATOMIC = 1 << 13,
     IBV_QP_MIN_RNR_TIMER = 1 << 15, IBV_QP_SQ_PSN = 1 << 16, IBV_QP_MAX_DEST_RD_ATOMIC = 1 << 17,
     IBV_QP_DEST_QPN = 1 << 20,
 
-    IBV_WR_RDMA_WRITE = 0, IBV_WR_RDMA_WRITE_WITH_IMM = 1, IBV_WR_SEND = 2, IBV_WR_RDMA_READ = 4,
-    IBV_WR_ATOMIC_CMP_AND_SWP = 5, IBV_WR_ATOMIC_FETCH_AND_ADD = 6, IBV_SEND_SIGNALED = 2, IBV_SEND_INLINE = 8,
+    IBV_WR_RDMA_WRITE = 0, IBV_WR_RDMA_WRITE_WITH_IMM = 1, IBV_WR_SEND = 2, IBV_WR_SEND_WITH_IMM = 3,
+    IBV_WR_RDMA_READ = 4, IBV_WR_ATOMIC_CMP_AND_SWP = 5, IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
+    IBV_SEND_SIGNALED = 2, IBV_SEND_INLINE = 8,
 
     IBV_WC_SUCCESS = 0, IBV_WC_REM_INV_REQ_ERR = 9, IBV_WC_RETRY_EXC_ERR = 12, IBV_WC_RECV = 128,
 }
@@ -75,6 +76,16 @@ pub struct ibv_gid(pub [u8; 16]);
 pub union ibv_send_target {
     pub rdma: ibv_rdma_target,
     pub atomic: ibv_atomic_target,
+}
+
+impl ibv_send_target {
+    pub fn rdma(remote_addr: u64, rkey: u32) -> Self {
+        Self { rdma: ibv_rdma_target { remote_addr, rkey } }
+    }
+
+    pub fn atomic(remote_addr: u64, rkey: u32, compare_add: u64, swap: u64) -> Self {
+        Self { atomic: ibv_atomic_target { remote_addr, compare_add, swap, rkey } }
+    }
 }
 
 #[repr(C)]

@@ -7,7 +7,7 @@ use std::{
 
 use railkeeper_core::benchmark::{Cause, Fault, Traffic, Wait};
 
-use crate::{control::Control, port::Port, queues::Queues, thread::run_delay};
+use crate::{control::Control, link::Link, port::Port, queues::Queues, thread::run_delay};
 
 /// The longest that a thread goes without looking at its [`Control`].
 pub const TICK: Duration = Duration::from_millis(20);
@@ -26,12 +26,38 @@ pub enum Manner {
     Sleep,
 }
 
+/// The completion queues that one thread waits on.
+pub trait Watched<'port> {
+    fn each<'a>(&'a mut self) -> impl Iterator<Item = &'a mut Queues<'port>>
+    where
+        'port: 'a;
+}
+
+impl<'port> Watched<'port> for Queues<'port> {
+    fn each<'a>(&'a mut self) -> impl Iterator<Item = &'a mut Self>
+    where
+        'port: 'a,
+    {
+        std::iter::once(self)
+    }
+}
+
+impl<'port> Watched<'port> for [Link<'port>] {
+    fn each<'a>(&'a mut self) -> impl Iterator<Item = &'a mut Queues<'port>>
+    where
+        'port: 'a,
+    {
+        self.iter_mut().map(|link| &mut link.queues)
+    }
+}
+
 pub struct Waiter<'a> {
-    port: &'a Port,
+    /// If its going down is to end the wait.
+    port: Option<&'a Port>,
     wait: Wait,
     /// The transport reports a dead path sooner. This is for a peer that acknowledges and never answers.
     patience: Duration,
-    armed: bool,
+    bells: Vec<libc::pollfd>,
     idle_since: Option<Instant>,
     port_checked: Instant,
     began: Instant,
@@ -42,7 +68,7 @@ pub struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    pub fn new(port: &'a Port, traffic: &Traffic) -> Self {
+    pub fn new(port: Option<&'a Port>, traffic: &Traffic) -> Self {
         // Enough for one message on each queue pair at 1 Mb/s.
         let crawl = Duration::from_micros(8 * traffic.size.0) * traffic.queue_pairs;
         let now = Instant::now();
@@ -50,7 +76,7 @@ impl<'a> Waiter<'a> {
             port,
             wait: traffic.wait,
             patience: Duration::from_secs(30) + crawl,
-            armed: false,
+            bells: Vec::new(),
             idle_since: None,
             port_checked: now,
             began: now,
@@ -71,12 +97,12 @@ impl<'a> Waiter<'a> {
 
     /// Calls `look` until it counts something. Gives 0 if the control says to end first.
     #[inline]
-    pub fn until(
+    pub fn until<'port, Q: Watched<'port> + ?Sized>(
         &mut self,
-        queues: &mut Queues,
+        queues: &mut Q,
         control: &Control,
         manner: Manner,
-        mut look: impl FnMut(&mut Queues) -> Result<u64, Fault>,
+        mut look: impl FnMut(&mut Q) -> Result<u64, Fault>,
     ) -> Result<u64, Fault> {
         self.idle_since = None;
         loop {
@@ -102,39 +128,42 @@ impl<'a> Waiter<'a> {
     }
 
     #[inline]
-    fn spin(
+    fn spin<Q: ?Sized>(
         &mut self,
-        queues: &mut Queues,
+        queues: &mut Q,
         limit: Duration,
-        look: &mut impl FnMut(&mut Queues) -> Result<u64, Fault>,
+        look: &mut impl FnMut(&mut Q) -> Result<u64, Fault>,
     ) -> Result<u64, Fault> {
-        // A short wait never reads the clock.
-        let mut clock: Option<(Instant, Instant)> = None;
+        // A short wait never reads the clock, and a long one seldom. Without a steady TSC that is a system
+        // call and a read of a device, during which the thread cannot see its message.
+        let (mut clock, mut looks) = (None::<(Instant, Instant)>, 256);
         loop {
             // No pause instruction: the core is ours, and a pause would add up to 50 ns to each latency.
-            for _ in 0..256 {
+            for _ in 0..looks {
                 if let found @ 1.. = look(queues)? {
                     return Ok(found);
                 }
             }
             let now = Instant::now();
             let (began, last) = clock.get_or_insert((now, now));
-            self.late += (now - std::mem::replace(last, now)).saturating_sub(SLACK);
+            let gap = now - std::mem::replace(last, now);
+            self.late += gap.saturating_sub(SLACK);
+            if gap < SLACK / 16 {
+                looks *= 4;
+            }
             if now - *began >= limit {
                 return Ok(0);
             }
         }
     }
 
-    fn sleep(
+    fn sleep<'port, Q: Watched<'port> + ?Sized>(
         &mut self,
-        queues: &mut Queues,
-        look: &mut impl FnMut(&mut Queues) -> Result<u64, Fault>,
+        queues: &mut Q,
+        look: &mut impl FnMut(&mut Q) -> Result<u64, Fault>,
     ) -> Result<u64, Fault> {
         let mut found = look(queues)?;
-        if found == 0 && !self.armed {
-            queues.arm()?;
-            self.armed = true;
+        if found == 0 && queues.each().try_fold(false, |any, queue| queue.arm().map(|news| any | news))? {
             // One may have come just before the queue was armed.
             found = look(queues)?;
         }
@@ -142,7 +171,17 @@ impl<'a> Waiter<'a> {
             return Ok(found);
         }
         let asleep = Instant::now();
-        self.armed = !queues.sleep(TICK);
+        self.bells.clear();
+        self.bells.extend(queues.each().map(|queue| queue.bell()));
+        // SAFETY: the kernel reads and writes that many entries.
+        unsafe {
+            libc::poll(self.bells.as_mut_ptr(), self.bells.len() as libc::nfds_t, TICK.as_millis() as i32)
+        };
+        queues
+            .each()
+            .zip(&self.bells)
+            .filter(|(_, bell)| bell.revents != 0)
+            .for_each(|(queue, _)| queue.take_event());
         self.late += asleep.elapsed().saturating_sub(TICK + SLACK);
         look(queues)
     }
@@ -156,9 +195,11 @@ impl<'a> Waiter<'a> {
     }
 
     fn check_port(&mut self) -> Result<(), Fault> {
-        if self.port_checked.elapsed() >= PORT_CHECK {
+        if let Some(port) = self.port
+            && self.port_checked.elapsed() >= PORT_CHECK
+        {
             self.port_checked = Instant::now();
-            self.port.check_up()?;
+            port.check_up()?;
         }
         Ok(())
     }

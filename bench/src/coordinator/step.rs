@@ -8,7 +8,8 @@ use std::{
 };
 
 use railkeeper_core::benchmark::{
-    Address, Cause, Fault, Flow, Length, Outcome, Site, Size, Step, Traffic, Trouble, pace::Phase,
+    Address, Cause, Fault, Flow, Length, Outcome, Role, Site, Size, Step, Traffic, Trouble, pace::Phase,
+    patterns::Seat,
 };
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -16,7 +17,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::{
     Run,
     crew::{Crew, Member},
-    ends::{self, End, at, is_initiator},
+    ends::{self, End, Link, at},
 };
 use crate::wire::{self, order::Kind as Order, report::Kind as Report};
 
@@ -34,12 +35,45 @@ pub async fn conduct(
     traffic: &Traffic,
     crew: &mut Crew<'_>,
 ) -> Result<Vec<Flow>, Trouble> {
-    let ends = ends::place(run, step, traffic, crew)?;
+    flows(step, &perform(run, step, traffic, &[], crew).await?.outcomes)
+}
+
+/// Adds up the outcomes of a step that has no seats.
+pub fn flows(step: &Step, outcomes: &[Outcome]) -> Result<Vec<Flow>, Trouble> {
+    let threads: Vec<_> = outcomes.chunks(2).map(|ends| (ends[0].clone(), ends[1].clone())).collect();
+    let mut flows = Vec::new();
+    for (pair, threads) in step.pairs.iter().zip(threads.chunks(step.threads as usize)) {
+        for (initiator, target) in threads {
+            if let Some((sent, seen)) = initiator.messages.zip(target.messages).filter(|(a, b)| a != b) {
+                let message = format!("{sent} messages completed, but the far end counted {seen}");
+                return Err(at(&pair.from, Fault::new(Cause::Corruption, message)));
+            }
+        }
+        flows.extend(Flow::of(pair.clone(), step.size, threads));
+    }
+    Ok(flows)
+}
+
+/// What a step's threads had to say, in their order.
+pub struct Performance {
+    pub addresses: Vec<Address>,
+    pub outcomes: Vec<Outcome>,
+}
+
+/// As [`conduct`], for a step that may have seats.
+pub async fn perform(
+    run: &Run<'_>,
+    step: &Step,
+    traffic: &Traffic,
+    seats: &[Seat],
+    crew: &mut Crew<'_>,
+) -> Result<Performance, Trouble> {
+    let ends = ends::place(run, step, traffic, seats, crew)?;
     let mut attempt = Attempt { run, step, traffic, crew, rates: vec![0.0; ends.len()], ends };
     let mut watches = WATCH_MILLIS.into_iter().peekable();
     loop {
         let trouble = match attempt.measure(watches.next().unwrap_or_default()).await {
-            Ok(flows) => return Ok(flows),
+            Ok(performance) => return Ok(performance),
             Err(trouble) => attempt.abort(trouble).await,
         };
         if trouble.fault.cause != Cause::OtherTraffic || watches.peek().is_none() {
@@ -59,12 +93,13 @@ struct Attempt<'a, 'crew> {
 }
 
 impl Attempt<'_, '_> {
-    async fn measure(&mut self, watch_millis: u32) -> Result<Vec<Flow>, Trouble> {
+    async fn measure(&mut self, watch_millis: u32) -> Result<Performance, Trouble> {
         self.crew.begin(self.run.attempts.fetch_add(1, Relaxed) + 1);
         let addresses = self.prepare(watch_millis).await?;
 
         let connect = |member| {
-            let peers: Vec<&Address> = self.ends_of(member).map(|end| &addresses[end ^ 1]).collect();
+            let peers: Vec<&Address> =
+                self.links_of(member).map(|link| &addresses[link.peer.0][link.peer.1]).collect();
             (member, Order::Connect(wire::Connect { peers: wire::encode(&peers) }))
         };
         self.ask(self.members(|_| true).into_iter().map(connect).collect()).await?;
@@ -74,7 +109,7 @@ impl Attempt<'_, '_> {
         let mut in_flight = None;
         for phase in phases {
             let proceed = Order::Proceed(wire::Proceed { until: wire::encode(phase), in_flight });
-            let answers = self.ask_each(is_initiator, proceed).await?;
+            let answers = self.ask_each(|role| role == Role::Initiator, proceed).await?;
             let wanted = answers.into_values().filter_map(|answer| match answer {
                 Report::Reached(reached) => Some(reached.in_flight),
                 _ => None,
@@ -83,19 +118,23 @@ impl Attempt<'_, '_> {
         }
 
         let answers = self.ask_each(|_| true, Order::Finish(wire::Finish { abort: false })).await?;
-        let outcomes = self.by_end(&answers, |answer| match answer {
-            Report::Finished(finished) => &finished.outcomes,
-            _ => &[],
-        })?;
-        self.flows(&outcomes)
+        let outcomes = self.by_end(
+            &answers,
+            |_| 1,
+            |answer| match answer {
+                Report::Finished(finished) => &finished.outcomes,
+                _ => &[],
+            },
+        )?;
+        Ok(Performance { addresses: addresses.concat(), outcomes: outcomes.into_iter().flatten().collect() })
     }
 
     /// Sets up every end, and makes sure that the domains are quiet.
-    async fn prepare(&mut self, watch_millis: u32) -> Result<Vec<Address>, Trouble> {
+    async fn prepare(&mut self, watch_millis: u32) -> Result<Vec<Vec<Address>>, Trouble> {
         let mut watched = BTreeMap::<Member, BTreeSet<Site>>::new();
         for end in &self.ends {
             watched.entry(end.member).or_default();
-            for (site, member) in self.domain_of(end.site) {
+            for (site, member) in end.links.iter().flat_map(|link| self.domain_of(link.site)) {
                 if self.crew.heeds_other_traffic(member) && self.crew.lost(member).is_none() {
                     watched.entry(member).or_default().insert(site);
                 }
@@ -103,15 +142,16 @@ impl Attempt<'_, '_> {
         }
         let seeds = RandomState::new();
         let order = |(member, sites): (&Member, &BTreeSet<Site>)| {
-            let end = |end: usize| wire::End {
-                rail: self.ends[end].site.rail.clone(),
-                cpu: self.ends[end].cpu,
-                initiator: is_initiator(end),
-                seed: seeds.hash_one(end / 2),
+            let end = |end: &End| wire::End {
+                rails: end.links.iter().map(|link| link.site.rail.clone()).collect(),
+                cpu: end.cpu,
+                initiator: end.role == Role::Initiator,
+                seed: seeds.hash_one(end.group),
+                part: end.part.map(wire::encode),
             };
             let prepare = wire::Prepare {
                 traffic: wire::encode(self.traffic),
-                ends: self.ends_of(*member).map(end).collect(),
+                ends: self.ends_of(*member).map(|index| end(&self.ends[index])).collect(),
                 watch: sites.iter().map(|site| site.rail.clone()).collect(),
                 watch_millis,
             };
@@ -131,25 +171,14 @@ impl Attempt<'_, '_> {
                 }
             }
         }
-        self.by_end(&answers, |answer| match answer {
-            Report::Prepared(prepared) => &prepared.addresses,
-            _ => &[],
-        })
-    }
-
-    fn flows(&self, outcomes: &[Outcome]) -> Result<Vec<Flow>, Trouble> {
-        let threads: Vec<_> = outcomes.chunks(2).map(|ends| (ends[0].clone(), ends[1].clone())).collect();
-        let mut flows = Vec::new();
-        for (pair, threads) in self.step.pairs.iter().zip(threads.chunks(self.step.threads as usize)) {
-            for (initiator, target) in threads {
-                if let Some((sent, seen)) = initiator.messages.zip(target.messages).filter(|(a, b)| a != b) {
-                    let message = format!("{sent} messages completed, but the far end counted {seen}");
-                    return Err(at(&pair.from, Fault::new(Cause::Corruption, message)));
-                }
-            }
-            flows.extend(Flow::of(pair.clone(), self.step.size, threads));
-        }
-        Ok(flows)
+        self.by_end(
+            &answers,
+            |end| end.links.len(),
+            |answer| match answer {
+                Report::Prepared(prepared) => &prepared.addresses,
+                _ => &[],
+            },
+        )
     }
 
     /// Stops the step, and gives the best account of why.
@@ -184,7 +213,7 @@ impl Attempt<'_, '_> {
 
     async fn ask_each(
         &mut self,
-        has: fn(usize) -> bool,
+        has: fn(Role) -> bool,
         order: Order,
     ) -> Result<BTreeMap<Member, Report>, Trouble> {
         // Workers that only watched their counters have no ends, but their step must be finished too.
@@ -238,11 +267,14 @@ impl Attempt<'_, '_> {
         let Traffic { size, queue_pairs, length, .. } = *self.traffic;
         // At a crawl: 50 ms a message, and 1 Mb/s.
         let for_each = |count: u32| Duration::from_micros(50_000 + 8 * size.0) * queue_pairs * count;
-        match length {
-            Length::UntilPrecise => for_each(8),
-            Length::Time(time) => time.min(A_CENTURY) + for_each(8),
-            Length::Messages(count) => for_each(count).min(A_CENTURY),
-        }
+        // To allocate, fill, register and check a window, at 50 MB/s.
+        let window = Duration::from_secs(self.traffic.window.unwrap_or_default().0 / 50_000_000);
+        window
+            + match length {
+                Length::UntilPrecise => for_each(8),
+                Length::Time(time) => time.min(A_CENTURY) + for_each(8),
+                Length::Messages(count) => for_each(count).min(A_CENTURY),
+            }
     }
 
     fn note(&mut self, member: Member, progress: &wire::Progress) {
@@ -251,7 +283,7 @@ impl Attempt<'_, '_> {
         {
             self.rates[end] = *rate;
         }
-        if member == self.ends[0].member {
+        if member == self.ends[0].member && self.ends[0].part.is_none() {
             let pairs = self.rates.chunks(2 * self.step.threads as usize);
             let rates: Vec<f64> = pairs.map(|ends| ends.iter().step_by(2).sum()).collect();
             self.run.report(self.step, &rates);
@@ -260,28 +292,34 @@ impl Attempt<'_, '_> {
 
     fn failure(&self, member: Member, failed: &wire::Failed) -> Trouble {
         at(
-            self.site_of(member, failed.end as usize),
+            self.site_of(member, failed.link as usize),
             wire::decode(&failed.fault).unwrap_or_else(|fault| fault),
         )
     }
 
-    /// Puts the lists that the workers sent into the order of the step's ends.
+    /// Puts the lists that the workers sent into the order of the step's ends, with `count` for each.
     fn by_end<T: DeserializeOwned>(
         &self,
         answers: &BTreeMap<Member, Report>,
+        count: fn(&End) -> usize,
         json: fn(&Report) -> &[u8],
-    ) -> Result<Vec<T>, Trouble> {
+    ) -> Result<Vec<Vec<T>>, Trouble> {
         let mut values = BTreeMap::new();
         for (member, answer) in answers {
             let list: Vec<T> =
                 wire::decode(json(answer)).map_err(|fault| at(self.site_of(*member, 0), fault))?;
-            values.extend(self.ends_of(*member).zip(list));
+            let mut list = list.into_iter();
+            for end in self.ends_of(*member) {
+                values.insert(end, list.by_ref().take(count(&self.ends[end])).collect::<Vec<T>>());
+            }
         }
         let missing = |end: &End| at(end.site, wire::malformed("an end is missing from the worker's answer"));
         self.ends
             .iter()
             .enumerate()
-            .map(|(index, end)| values.remove(&index).ok_or_else(|| missing(end)))
+            .map(|(index, end)| {
+                values.remove(&index).filter(|own| own.len() == count(end)).ok_or_else(|| missing(end))
+            })
             .collect()
     }
 
@@ -294,9 +332,8 @@ impl Attempt<'_, '_> {
         neighbours.filter_map(|other| self.crew.owner(&other).map(|member| (other, member))).collect()
     }
 
-    fn members(&self, has: fn(usize) -> bool) -> Vec<Member> {
-        let members =
-            self.ends.iter().enumerate().filter(|(index, _)| has(*index)).map(|(_, end)| end.member);
+    fn members(&self, has: fn(Role) -> bool) -> Vec<Member> {
+        let members = self.ends.iter().filter(|end| has(end.role)).map(|end| end.member);
         members.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -304,7 +341,12 @@ impl Attempt<'_, '_> {
         (0..self.ends.len()).filter(move |end| self.ends[*end].member == member)
     }
 
-    fn site_of(&self, member: Member, nth_end: usize) -> &Site {
-        self.ends[self.ends_of(member).nth(nth_end).or(self.ends_of(member).next()).unwrap_or(0)].site
+    fn links_of(&self, member: Member) -> impl Iterator<Item = &Link<'_>> {
+        self.ends_of(member).flat_map(|end| &self.ends[end].links)
+    }
+
+    fn site_of(&self, member: Member, nth_link: usize) -> &Site {
+        let link = self.links_of(member).nth(nth_link).or(self.links_of(member).next());
+        link.map_or(self.ends[0].site, |link| link.site)
     }
 }

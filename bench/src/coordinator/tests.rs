@@ -61,6 +61,7 @@ async fn actor(node: &str, rail: &str, mut part: Part, used: Used) -> Worker {
         responder_resources: 0,
         buffer: 0,
         rkey: 0,
+        window: None,
     };
     tokio::spawn(async move {
         let (mut ends, mut step) = (Vec::new(), 0);

@@ -639,6 +639,13 @@ spec:
                           - Regression
                           - Placement
                           - ThreadCount
+                          - Window
+                          - WindowCliff
+                          - ManyToOne
+                          - Unfair
+                          - MultiRail
+                          - Failover
+                          - Ring
                           - Skipped
                           - NothingMeasured
                           - OtherTraffic
@@ -744,6 +751,13 @@ spec:
                       - Regression
                       - Placement
                       - ThreadCount
+                      - Window
+                      - WindowCliff
+                      - ManyToOne
+                      - Unfair
+                      - MultiRail
+                      - Failover
+                      - Ring
                       - Skipped
                       - NothingMeasured
                       - OtherTraffic

@@ -937,6 +937,27 @@ spec:
                               x-kubernetes-validations:
                               - message: write duration as a whole number with one unit, such as 30s, 10m or 24h
                                 rule: self.matches('^[1-9][0-9]*(ms|s|m|h)$')
+                            failover:
+                              description: Measures the stall when a rail dies under a stream, and checks every byte.
+                              nullable: true
+                              properties:
+                                drill:
+                                  default: false
+                                  description: >-
+                                    Has the receiver stop answering on the first rail part of the way through, so
+                                    that no cable need be pulled. Only the test's own queue pairs are affected.
+                                  type: boolean
+                                timeout:
+                                  default: 250ms
+                                  description: >-
+                                    How long a rail may complete nothing before its messages are sent again on the
+                                    others.
+                                  maxLength: 10
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write duration as a whole number with one unit, such as 30s, 10m or 24h
+                                    rule: self.matches('^[1-9][0-9]*(ms|s|m|h)$')
+                              type: object
                             gidIndex:
                               description: >-
                                 The GID index on every rail. By default each rail chooses its own, preferring
@@ -958,6 +979,50 @@ spec:
                               x-kubernetes-validations:
                               - message: write iterations of 1 or more, or leave it out
                                 rule: self >= 1 && self <= 4294967295
+                            manyToOne:
+                              description: Has many origins put, get and accumulate at one target, under locks.
+                              nullable: true
+                              properties:
+                                accumulate:
+                                  default: 20
+                                  description: The weight of accumulates.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                exclusivePercent:
+                                  default: 10
+                                  description: How many accesses in a hundred take the lock exclusively. The rest share it.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                get:
+                                  default: 40
+                                  description: The weight of gets.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                origins:
+                                  default: 128
+                                  description: >-
+                                    How many origins there are in all. They are dealt out among the nodes other
+                                    than the target.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                put:
+                                  default: 40
+                                  description: The weight of puts in the mix.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                              type: object
+                              x-kubernetes-validations:
+                              - message: write origins from 1 to 4096
+                                rule: self.origins >= 1 && self.origins <= 4096
+                              - message: write put, get and accumulate as weights from 0 to 100, not all 0
+                                rule: "[self.put, self.get, self.accumulate].all(n, n <= 100) && self.put + self.get + self.accumulate > 0"
+                              - message: write exclusivePercent from 0 to 100
+                                rule: self.exclusivePercent <= 100
                             measure:
                               default: Bandwidth
                               description: "What to measure: Bandwidth, MessageRate or Latency. Write and Send latency are half a round trip. Read and atomic latency are a whole one."
@@ -987,6 +1052,69 @@ spec:
                               x-kubernetes-validations:
                               - message: write mtu as 256, 512, 1024, 2048 or 4096, or leave it out
                                 rule: self in [256, 512, 1024, 2048, 4096]
+                            multiRail:
+                              description: Ranks the policies that spread one stream over several rails.
+                              nullable: true
+                              properties:
+                                longFrom:
+                                  default: 65536
+                                  description: "A message of this size or more is long: Hybrid reserves a rail for it, and striping cuts it up."
+                                  maxLength: 10
+                                  minimum: 0.0
+                                  nullable: true
+                                  pattern: ^[0-9]+(Ki|Mi)?$
+                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: write a size from 0 to 8Mi, such as 4096, 64Ki or 1Mi
+                                    rule: quantity(string(self)).asInteger() <= 8388608
+                                policies:
+                                  description: "The policies to compare: Modulo, RoundRobin, Static, LocalDynamic, Dynamic and Hybrid. All by default."
+                                  items:
+                                    enum:
+                                    - Modulo
+                                    - RoundRobin
+                                    - Static
+                                    - LocalDynamic
+                                    - Dynamic
+                                    - Hybrid
+                                    type: string
+                                  maxItems: 6
+                                  type: array
+                                senders:
+                                  default: 4
+                                  description: The senders on each node. Each has a destination of its own.
+                                  format: uint32
+                                  minimum: 0.0
+                                  type: integer
+                                  x-kubernetes-validations:
+                                  - message: write senders from 1 to 64
+                                    rule: self >= 1 && self <= 64
+                                sizes:
+                                  description: >-
+                                    The sizes of its messages, which are equally likely. The default is 4Ki, 32Ki
+                                    and 256Ki.
+                                  items:
+                                    maxLength: 10
+                                    minimum: 0.0
+                                    pattern: ^[0-9]+(Ki|Mi)?$
+                                    x-kubernetes-int-or-string: true
+                                    x-kubernetes-validations:
+                                    - message: write a size from 0 to 8Mi, such as 4096, 64Ki or 1Mi
+                                      rule: quantity(string(self)).asInteger() <= 8388608
+                                  maxItems: 8
+                                  type: array
+                                  x-kubernetes-validations:
+                                  - message: write up to 8 sizes of 1 or more
+                                    rule: self.all(size, !string(size).startsWith('0'))
+                                striping:
+                                  default: Compare
+                                  description: "Whether long messages are cut into a piece for each rail: Never, Always, or Compare to run both."
+                                  enum:
+                                  - Never
+                                  - Always
+                                  - Compare
+                                  type: string
+                              type: object
                             operation:
                               default: Write
                               description: "The RDMA operation: Write, Read, Send, FetchAdd or CompareSwap."
@@ -1010,6 +1138,15 @@ spec:
                                 type: string
                               maxItems: 3
                               type: array
+                            plane:
+                              description: >-
+                                The plane for window or manyToOne. The default is the first that most nodes
+                                have free.
+                              format: uint8
+                              maximum: 255.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
                             queuePairs:
                               description: >-
                                 Queue pairs for each polling thread. The default is 2 for bandwidth, 4 for
@@ -1034,6 +1171,11 @@ spec:
                               - null
                               nullable: true
                               type: string
+                            ring:
+                              description: >-
+                                Has every node send to the next on every rail, and reports the bus bandwidth
+                                and the slowest link.
+                              type: boolean
                             serviceLevel:
                               description: The service level, from 0 to 15.
                               format: uint8
@@ -1071,6 +1213,11 @@ spec:
                                   - message: write a size from 0 to 8Mi, such as 4096, 64Ki or 1Mi
                                     rule: quantity(string(self)).asInteger() <= 8388608
                               type: object
+                            target:
+                              description: The node that has the window, or that receives. The default is the last by name.
+                              maxLength: 253
+                              nullable: true
+                              type: string
                             threads:
                               description: >-
                                 Repeats the test with each of these numbers of polling threads on a rail, such
@@ -1134,6 +1281,34 @@ spec:
                               - Poll
                               - Events
                               type: string
+                            window:
+                              description: Spreads the messages across a large registered window, or a sweep of them.
+                              nullable: true
+                              properties:
+                                from:
+                                  description: Starts at this size, doubles it each time, and reports where the rate falls off.
+                                  maxLength: 14
+                                  nullable: true
+                                  pattern: ^[0-9]+(Ki|Mi|Gi|Ti)?$
+                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: write the size of a window from 1Mi to 16Ti, such as 512Mi or 8Gi
+                                    rule: >-
+                                      quantity(string(self)).asInteger() >= 1048576 &&
+                                      quantity(string(self)).asInteger() <= 17592186044416
+                                size:
+                                  description: The window's size, such as 8Gi.
+                                  maxLength: 14
+                                  pattern: ^[0-9]+(Ki|Mi|Gi|Ti)?$
+                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-validations:
+                                  - message: write the size of a window from 1Mi to 16Ti, such as 512Mi or 8Gi
+                                    rule: >-
+                                      quantity(string(self)).asInteger() >= 1048576 &&
+                                      quantity(string(self)).asInteger() <= 17592186044416
+                              required:
+                              - size
+                              type: object
                           type: object
                           x-kubernetes-validations:
                           - message: write messageSize or sweep, not both
@@ -1150,6 +1325,24 @@ spec:
                             rule: >-
                               self.measure != 'Latency' || (self.direction == 'OneWay' &&
                               !has(self.queuePairs) && !has(self.depth) && !has(self.threads))
+                          - message: write only one of window, manyToOne, multiRail, failover and ring in a test
+                            rule: "[has(self.window), has(self.manyToOne), has(self.multiRail), has(self.failover), (has(self.ring) && self.ring)].filter(it, it).size() <= 1"
+                          - message: "window, manyToOne, multiRail, failover and ring choose their own steps: leave out measure, sweep, rails, between, iterations, threads, placements and thresholds"
+                            rule: "!(has(self.window) || (has(self.ring) && self.ring) || (has(self.manyToOne) || has(self.multiRail) || has(self.failover))) || (self.measure == 'Bandwidth' && self.between == 'Nodes' && !has(self.sweep) && !has(self.rails) && !has(self.iterations) && !has(self.threads) && !has(self.placements) && !has(self.thresholds))"
+                          - message: window and ring take the operation Write or Read
+                            rule: "!(has(self.window) || (has(self.ring) && self.ring)) || self.operation in ['Write', 'Read']"
+                          - message: "manyToOne, multiRail and failover choose their own requests: leave out operation and queuePairs"
+                            rule: "!(has(self.manyToOne) || has(self.multiRail) || has(self.failover)) || (self.operation == 'Write' && !has(self.queuePairs))"
+                          - message: "window, manyToOne, failover and ring go one way: leave out direction"
+                            rule: "!(has(self.window) || has(self.manyToOne) || has(self.failover) || (has(self.ring) && self.ring)) || self.direction == 'OneWay'"
+                          - message: "multiRail sends a mix: write its sizes, and leave out messageSize"
+                            rule: "!(has(self.multiRail) && has(self.messageSize))"
+                          - message: "each origin has one request in flight: leave out depth"
+                            rule: "!(has(self.manyToOne) && has(self.depth))"
+                          - message: target is for window, manyToOne, multiRail and failover
+                            rule: "!has(self.target) || has(self.window) || (has(self.manyToOne) || has(self.multiRail) || has(self.failover))"
+                          - message: plane is for window and manyToOne, which use one rail of each node
+                            rule: "!has(self.plane) || has(self.window) || has(self.manyToOne)"
                         maxItems: 32
                         type: array
                       thresholds:

@@ -7,6 +7,8 @@ use railkeeper_core::benchmark::{
     Between, Direction, Measure, Operation, Placement, Rails, Size, Span, Sweep, Test, Wait,
 };
 
+use super::patterns::Patterns;
+
 /// As long as anyone will wait for `--run_infinitely`.
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
@@ -83,13 +85,14 @@ pub struct Flags {
     /// Accepted for perftest's sake: the clock does not depend on the CPU's frequency
     #[arg(short = 'F', long = "CPU-freq")]
     _cpu_freq: bool,
+    #[command(flatten)]
+    patterns: Patterns,
 }
 
 impl Flags {
     pub fn test(&self, between: Between) -> Result<Test> {
         let latency = self.measure == Measure::Latency;
         let test = Test {
-            thresholds: Default::default(),
             operation: self.operation,
             measure: self.measure,
             // Scripts spell out values that are the only ones possible.
@@ -114,6 +117,7 @@ impl Flags {
             iterations: self.iters,
             threads: self.threads.clone(),
             placements: self.placements.clone(),
+            ..self.patterns.test()
         };
         test.check().map_err(|invalid| anyhow!(in_flags(invalid.0)))?;
         Ok(test)
@@ -129,6 +133,10 @@ impl Flags {
 fn in_flags(advice: &str) -> String {
     let flags = [
         ("[1, 2, 4]", "1,2,4"),
+        ("write its sizes", "write --message-sizes"),
+        ("manyToOne", "--many-to-one"),
+        ("multiRail", "--multi-rail"),
+        ("exclusivePercent", "--exclusive"),
         ("messageSize", "-s"),
         ("sweep", "-a"),
         ("queuePairs", "-q"),
@@ -142,7 +150,7 @@ fn in_flags(advice: &str) -> String {
     flags.into_iter().fold(advice.to_owned(), |advice, (field, flag)| advice.replace(field, flag))
 }
 
-fn one_of<T: Copy + Send + Sync>(
+pub fn one_of<T: Copy + Send + Sync>(
     choices: &'static [(&'static str, T)],
 ) -> impl clap::builder::TypedValueParser<Value = T> {
     use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -153,7 +161,7 @@ fn one_of<T: Copy + Send + Sync>(
 
 /// To perftest, K and M are powers of two.
 pub fn size(text: &str) -> Result<Size> {
-    let binary = if text.ends_with(['K', 'M', 'G']) { "i" } else { "" };
+    let binary = if text.ends_with(['K', 'M', 'G', 'T']) { "i" } else { "" };
     Ok(format!("{text}{binary}").parse()?)
 }
 
@@ -184,6 +192,28 @@ mod tests {
         let manifest = json!({"messageSize": "1Mi", "queuePairs": 4, "depth": 16, "duration": "5s", "direction": "BothWays"});
         assert_eq!(test("-s 1M -q 4 -t 16 -D 5 -b -F").unwrap(), serde_json::from_value(manifest).unwrap());
         assert_eq!(test("-a -n 1000").unwrap().sizes().len(), 23);
+    }
+
+    #[test]
+    fn a_patterns_flags_give_the_test_that_a_manifest_would() {
+        for (line, manifest) in [
+            ("--window 64M..1T", json!({"window": {"from": "64Mi", "size": "1Ti"}})),
+            (
+                "--many-to-one 200 --mix 1,0,3",
+                json!({"manyToOne": {"origins": 200, "put": 1, "get": 0, "accumulate": 3}}),
+            ),
+            (
+                "--multi-rail --policies hybrid -b",
+                json!({"multiRail": {"policies": ["Hybrid"]}, "direction": "BothWays"}),
+            ),
+            ("--failover --drill", json!({"failover": {"drill": true}})),
+        ] {
+            assert_eq!(test(line).unwrap(), serde_json::from_value(manifest).unwrap());
+        }
+        for line in ["--ring --failover", "--ring -a", "--drill", "--window 1K", "--many-to-one 9 --mix 1,2"]
+        {
+            assert!(test(line).is_err(), "{line}");
+        }
     }
 
     #[test]

@@ -36,9 +36,9 @@ impl Unit {
 }
 
 pub fn render(results: &Results, unit: Unit) -> String {
-    let mut sections = Vec::new();
+    let mut sections = super::patterns::sections(results, unit);
     let rails = results.summary();
-    let summarised = results.tests.iter().position(|test| test.measure == Measure::Bandwidth);
+    let summarised = results.tests.iter().position(Test::rates_rails);
     let summarised = summarised.filter(|_| rails.len() > 1 && rails.iter().any(|rail| rail.core.is_some()));
     for (index, test) in results.tests.iter().enumerate() {
         let of_test = results.measurements.iter().filter(|it| it.step.test == index && !it.flows.is_empty());

@@ -116,6 +116,13 @@ pub enum Cause {
     // The answers to experiments.
     Placement,
     ThreadCount,
+    Window,
+    WindowCliff,
+    ManyToOne,
+    Unfair,
+    MultiRail,
+    Failover,
+    Ring,
     // The test itself.
     Skipped,
     NothingMeasured,

@@ -21,8 +21,9 @@ pub fn findings(tests: &[Test], fleet: &Fleet, measurements: &[Measurement]) -> 
         }
     }
     findings.extend(inspection::small_mtus(measurements));
-    findings.extend(coverage::untested(fleet, measurements));
-    let nothing = measurements.iter().all(|measurement| measurement.flows.is_empty());
+    let seeks_pairs = tests.iter().any(|test| test.pattern().is_none());
+    findings.extend(coverage::untested(fleet, measurements, seeks_pairs));
+    let nothing = seeks_pairs && measurements.iter().all(|measurement| measurement.flows.is_empty());
     if nothing && Verdict::of(&findings) == Verdict::Passed {
         findings.push(coverage::nothing_measured(&findings));
     }

@@ -21,7 +21,7 @@ pub struct Latency {
 }
 
 /// Counts times in nanoseconds. Recording one takes a few instructions and never allocates.
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {
     buckets: Box<[u64]>,
     samples: u64,
@@ -44,6 +44,17 @@ impl Histogram {
         self.samples += 1;
         self.min = self.min.min(nanos);
         self.max = self.max.max(nanos);
+    }
+
+    /// The samples of several threads together.
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        for part in parts.filter(|part| part.min <= part.max) {
+            sum.buckets.iter_mut().zip(&part.buckets).for_each(|(total, count)| *total += count);
+            (sum.samples, sum.min, sum.max) =
+                (sum.samples + part.samples, sum.min.min(part.min), sum.max.max(part.max));
+        }
+        sum
     }
 
     pub fn samples(&self) -> u64 {
@@ -101,8 +112,9 @@ mod tests {
         fn percentiles_match_those_of_the_sorted_samples(
             mut times in prop::collection::vec((0..40u32, any::<u64>()).prop_map(|(bits, n)| n % (2 << bits)), 1..3000),
         ) {
-            let mut histogram = Histogram::default();
-            times.iter().for_each(|nanos| histogram.record(*nanos));
+            let mut halves = [Histogram::default(), Histogram::default()];
+            times.iter().for_each(|nanos| halves[(nanos % 2) as usize].record(*nanos));
+            let histogram = Histogram::sum(halves.iter());
             times.sort_unstable();
             let Latency { min, median, p99, p999, max, .. } = histogram.summary().unwrap();
             for (quantile, found) in [(0.0, min), (0.5, median), (0.99, p99), (0.999, p999), (1.0, max)] {

@@ -237,4 +237,7 @@ pub struct Outcome {
     pub latency: Option<Latency>,
     pub series: Series,
     pub counters: Option<Box<Readings>>,
+    /// What it counted instead, if it played a part in a pattern.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Box<super::patterns::Tally>>,
 }

@@ -18,6 +18,7 @@ pub mod latency;
 mod measurement;
 mod needs;
 pub mod pace;
+pub mod patterns;
 mod per_node;
 pub mod schedule;
 pub mod series;

@@ -18,6 +18,10 @@ pub type Round = Vec<Meeting>;
 
 /// The rounds of the test at position `index`. Every available rail sends, if any rail can be its partner.
 pub fn rounds(index: usize, test: &Test, fleet: &Fleet) -> Vec<Round> {
+    // A pattern plans its own steps.
+    if test.pattern().is_some() {
+        return Vec::new();
+    }
     let mut nodes = fleet.active();
     if test.between == Between::Rails || nodes.len() == 1 {
         let meeting = |node: &Node| Meeting {

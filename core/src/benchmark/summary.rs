@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, Flow, Grouping, Measure, Measurement, Placement, Purpose, Site, Test};
+use super::{Fleet, Flow, Grouping, Measurement, Placement, Purpose, Site, Test};
 use crate::{ids::NumaNode, rate::Gbps};
 
 /// A rail's bandwidth as a sender, in the first bandwidth test. A figure that is missing was not measured,
@@ -40,7 +40,7 @@ pub struct RailSummary {
 impl RailSummary {
     /// A row for every rail under test, by node name and then in the node's own order.
     pub fn of(tests: &[Test], fleet: &Fleet, measurements: &[Measurement]) -> Vec<Self> {
-        let test = tests.iter().position(|test| test.measure == Measure::Bandwidth);
+        let test = tests.iter().position(Test::rates_rails);
         let size = test.and_then(|test| tests[test].sizes().pop());
         let mut flows = BTreeMap::<&Site, Vec<(Grouping, &Flow)>>::new();
         for Measurement { step, flows: measured, .. } in measurements {

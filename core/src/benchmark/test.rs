@@ -5,7 +5,10 @@ use std::iter;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Length, Size, Span, Thresholds, Traffic};
+use super::{
+    Length, Size, Span, Thresholds, Traffic,
+    patterns::{Failover, ManyToOne, MultiRail, Window, spec},
+};
 
 // The API server's rules and `Test::check` refuse the same mistakes, in the same words.
 pub(super) const SIZE: &str = "write a size from 0 to 8Mi, such as 4096, 64Ki or 1Mi";
@@ -21,6 +24,10 @@ const ATOMIC_SIZE: &str = "atomics are always 8 bytes: leave out messageSize and
 const EMPTY_MESSAGE: &str = "empty messages have no bandwidth: write a messageSize of 1 or more";
 const PING_PONG: &str =
     "latency has one message in flight: leave out direction, queuePairs, depth and threads";
+
+// Conditions that several of those rules share.
+const IS_RING: &str = "(has(self.ring) && self.ring)";
+const HAS_PARTS: &str = "(has(self.manyToOne) || has(self.multiRail) || has(self.failover))";
 
 /// One kind of traffic to measure. Every field is optional. With none, it measures RDMA-write bandwidth
 /// on each rail alone, then on rails together.
@@ -41,6 +48,24 @@ const PING_PONG: &str =
         "rule": "self.measure != 'Latency' || (self.direction == 'OneWay' && !has(self.queuePairs) && !has(self.depth) && !has(self.threads))",
         "message": PING_PONG
     },
+    {
+        "rule": format!("[has(self.window), has(self.manyToOne), has(self.multiRail), has(self.failover), {IS_RING}].filter(it, it).size() <= 1"),
+        "message": spec::ONE_PATTERN
+    },
+    {
+        "rule": format!("!(has(self.window) || {IS_RING} || {HAS_PARTS}) || (self.measure == 'Bandwidth' && self.between == 'Nodes' && !has(self.sweep) && !has(self.rails) && !has(self.iterations) && !has(self.threads) && !has(self.placements) && !has(self.thresholds))"),
+        "message": spec::PLAIN_ONLY
+    },
+    {"rule": format!("!(has(self.window) || {IS_RING}) || self.operation in ['Write', 'Read']"), "message": spec::ONE_SIDED},
+    {"rule": format!("!{HAS_PARTS} || (self.operation == 'Write' && !has(self.queuePairs))"), "message": spec::OWN_OPERATIONS},
+    {
+        "rule": format!("!(has(self.window) || has(self.manyToOne) || has(self.failover) || {IS_RING}) || self.direction == 'OneWay'"),
+        "message": spec::ONE_WAY
+    },
+    {"rule": "!(has(self.multiRail) && has(self.messageSize))", "message": spec::OWN_SIZES},
+    {"rule": "!(has(self.manyToOne) && has(self.depth))", "message": spec::ONE_AT_A_TIME},
+    {"rule": format!("!has(self.target) || has(self.window) || {HAS_PARTS}"), "message": spec::TARGET},
+    {"rule": "!has(self.plane) || has(self.window) || has(self.manyToOne)", "message": spec::PLANE},
 ]))]
 pub struct Test {
     /// The RDMA operation: Write, Read, Send, FetchAdd or CompareSwap.
@@ -123,6 +148,28 @@ pub struct Test {
     /// Limits of your own, in place of those that come from the hardware and from look-alike nodes.
     #[serde(default, skip_serializing_if = "Thresholds::is_empty")]
     pub thresholds: Thresholds,
+    /// Spreads the messages across a large registered window, or a sweep of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
+    /// Has many origins put, get and accumulate at one target, under locks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub many_to_one: Option<ManyToOne>,
+    /// Ranks the policies that spread one stream over several rails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub multi_rail: Option<MultiRail>,
+    /// Measures the stall when a rail dies under a stream, and checks every byte.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
+    /// Has every node send to the next on every rail, and reports the bus bandwidth and the slowest link.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ring: bool,
+    /// The node that has the window, or that receives. The default is the last by name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub target: Option<String>,
+    /// The plane for window or manyToOne. The default is the first that most nodes have free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plane: Option<u8>,
 }
 
 /// The ends of a range of message sizes.
@@ -231,7 +278,11 @@ impl Test {
             (self.measure == Measure::Bandwidth && self.message_size == Some(Size(0)), EMPTY_MESSAGE),
             (self.measure == Measure::Latency && streams, PING_PONG),
         ];
-        mistakes.into_iter().find(|(made, _)| *made).map_or(Ok(()), |(_, advice)| Err(InvalidTest(advice)))
+        mistakes
+            .into_iter()
+            .chain(spec::mistakes(self))
+            .find(|(made, _)| *made)
+            .map_or(Ok(()), |(_, advice)| Err(InvalidTest(advice)))
     }
 
     /// The message sizes to run, smallest first.
@@ -250,6 +301,11 @@ impl Test {
         let (first, last) = (from.min(to).max(least), from.max(to).max(least));
         let doubled = |size: &Size| (*size < last).then(|| Size((size.0 * 2).clamp(1, last.0)));
         iter::successors(Some(first), doubled).collect()
+    }
+
+    /// Whether it gives each rail a bandwidth of its own.
+    pub fn rates_rails(&self) -> bool {
+        self.measure == Measure::Bandwidth && self.pattern().is_none()
     }
 
     pub fn rails(&self) -> Rails {
@@ -287,6 +343,7 @@ impl Test {
             },
             retest: false,
             in_company: false,
+            window: None,
         }
     }
 }
@@ -328,6 +385,15 @@ mod tests {
             (json!({"operation": "FetchAdd", "messageSize": 64}), ATOMIC_SIZE),
             (json!({"messageSize": 0}), EMPTY_MESSAGE),
             (json!({"measure": "Latency", "direction": "BothWays"}), PING_PONG),
+            (json!({"ring": true, "failover": {}}), spec::ONE_PATTERN),
+            (json!({"ring": true, "iterations": 5}), spec::PLAIN_ONLY),
+            (json!({"window": {"size": "1Gi"}, "operation": "Send"}), spec::ONE_SIDED),
+            (json!({"failover": {}, "queuePairs": 2}), spec::OWN_OPERATIONS),
+            (json!({"ring": true, "direction": "BothWays"}), spec::ONE_WAY),
+            (json!({"multiRail": {}, "messageSize": 1}), spec::OWN_SIZES),
+            (json!({"manyToOne": {}, "depth": 2}), spec::ONE_AT_A_TIME),
+            (json!({"target": "a"}), spec::TARGET),
+            (json!({"multiRail": {}, "plane": 1}), spec::PLANE),
         ] {
             assert_eq!(test(written).check(), Err(InvalidTest(advice)));
             assert!(schema.contains(advice), "{advice}");

@@ -4,7 +4,10 @@ use std::{net::Ipv6Addr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Fault, InvalidTest, Measure, Operation, Size, Test, Wait};
+use super::{
+    Cause, Fault, InvalidTest, Measure, Operation, Size, Test, Wait,
+    patterns::{Window, window::Regions},
+};
 
 /// One polling thread's traffic: a [`Test`] at one size, with no choice left open.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +29,9 @@ pub struct Traffic {
     pub retest: bool,
     /// Other flows run at the same time, and all are measured over one window.
     pub in_company: bool,
+    /// The target registers this much more, and the messages are spread across it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Size>,
 }
 
 /// When a measurement ends.
@@ -62,6 +68,14 @@ impl Traffic {
             ..Test::default()
         };
         as_a_test.check()?;
+        if let Some(size) = self.window {
+            let Self { operation, measure, .. } = *self;
+            Test { operation, measure, window: Some(Window { size, from: None }), ..Test::default() }
+                .check()?;
+            if size.0 < 2 * self.stride() {
+                return Err(InvalidTest("a window holds two messages or more"));
+            }
+        }
         if self.operation.is_atomic() && self.size != Size(8) {
             return Err(InvalidTest("atomics are always 8 bytes"));
         }
@@ -144,6 +158,8 @@ pub struct Address {
     pub responder_resources: u8,
     pub buffer: u64,
     pub rkey: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<Regions>,
 }
 
 #[cfg(test)]

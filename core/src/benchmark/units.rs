@@ -8,12 +8,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::ids::{ParseError, stored_as_text};
 
 /// A number of bytes, written `65536` or `64Ki`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
 impl Size {
     pub const LARGEST_MESSAGE: Self = Self(8 << 20);
-    const UNITS: [(&str, u64); 3] = [("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10)];
+    const UNITS: [(&str, u64); 4] = [("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10)];
 
     /// The count in the largest unit that divides it, and that unit.
     fn in_whole_units(self) -> (u64, &'static str) {
@@ -74,7 +74,7 @@ impl JsonSchema for Size {
         true
     }
 
-    /// The only sizes in a manifest are those of messages.
+    /// That of a message. A window's has a schema of its own.
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
             "x-kubernetes-int-or-string": true,

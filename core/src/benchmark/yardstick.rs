@@ -68,7 +68,7 @@ impl Yardstick {
             rates.sort_by(f64::total_cmp);
             (likeness, Gbps(rates[(rates.len() - 1) / 2]))
         });
-        let first = tests.iter().position(|test| test.measure == Measure::Bandwidth);
+        let first = tests.iter().position(Test::rates_rails);
         Self { usual: usual.collect(), is_first_of_bandwidth: first == Some(index) }
     }
 

@@ -12,6 +12,7 @@ mod plan;
 mod pod;
 mod rates;
 mod run;
+mod shape;
 mod status;
 mod turns;
 

@@ -19,13 +19,15 @@ pub struct Order {
     pub variable_prefix: String,
     pub rails: usize,
     pub cpus: usize,
+    pub shape: super::shape::Shape,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClaimOrder {
     pub pool: String,
     /// The scheduler does not spread claims over cards, so a worker that is to get a VF says of which.
-    pub card: Option<PciAddress>,
+    /// There is an entry for each unit.
+    pub cards: Vec<Option<PciAddress>>,
 }
 
 /// One worker for each exclusive unit, or for each card where the units are its VFs. Held units count too:
@@ -39,11 +41,12 @@ pub fn orders(node: &str, report: &NodeReport) -> Vec<Order> {
                 resource: resource.name.clone(),
                 claim: (resource.api == Api::Dra).then(|| ClaimOrder {
                     pool: resource.pool.clone(),
-                    card: (resource.mode == Mode::Spread).then_some(*card),
+                    cards: vec![(resource.mode == Mode::Spread).then_some(*card)],
                 }),
                 variable_prefix: resource.variable_prefix.clone(),
                 rails: resource.rails_per_unit,
                 cpus: resource.rails_per_unit * report.threads_per_core.max(1),
+                shape: Default::default(),
             })
         })
         .collect()
@@ -148,7 +151,7 @@ pub fn describe(name: &str, report: &NodeReport, crew: &Crew) -> (Node, Vec<Find
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use railkeeper_core::{
         allocation::{Allocator, Evidence, Layout},
         machine::{Machine, builder::*},
@@ -159,7 +162,7 @@ mod tests {
 
     use super::*;
 
-    fn report(machine: Machine, pools: Value, held: &[(&str, &str)]) -> NodeReport {
+    pub fn report(machine: Machine, pools: Value, held: &[(&str, &str)]) -> NodeReport {
         let pools: Vec<Pool> = serde_json::from_value(pools).unwrap();
         let mut allocator =
             Allocator { layout: Layout::new(inventory(&machine), &pools), ..Allocator::default() };

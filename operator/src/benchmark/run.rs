@@ -16,7 +16,7 @@ use kube::{
 use railkeeper_bench::{Held, Participant, Progress, Results};
 use railkeeper_core::{
     allocation::NodeReport,
-    benchmark::{Cause, Finding, Node, NodeVerdict, Severity},
+    benchmark::{Cause, Finding, Needs, Node, NodeVerdict, Severity},
 };
 use railkeeper_crds::{
     Phase, RailBenchmark, RailNode, StoredResults,
@@ -34,7 +34,7 @@ use super::{
     gather::gather,
     partners,
     plan::{self, Crew},
-    pod, rates,
+    pod, rates, shape,
     status::Reporter,
     turns::Turn,
 };
@@ -217,8 +217,10 @@ impl<'a> Run<'a> {
         names: &[String],
         complete: impl Fn(&mut Node),
     ) -> Results {
-        let orders =
-            names.iter().filter_map(|name| self.with_report(name, |report| plan::orders(name, report)));
+        let needs = Needs::of(&benchmark.spec.tests);
+        let orders = names.iter().filter_map(|name| {
+            self.with_report(name, |report| shape::fit(plan::orders(name, report), report, needs))
+        });
         let mut gathered = gather(self.context, benchmark, orders.flatten().collect(), &self.reporter).await;
 
         let (mut participants, mut findings, mut crews) = (Vec::new(), Vec::new(), BTreeMap::new());

@@ -14,7 +14,7 @@ const UNTIL_CONNECTED: &str =
     "timeout 60 sh -c \"until rdma resource show qp | grep -q 'type RC state RTS'; do sleep 0.2; done\"";
 
 #[track_caller]
-fn assert_ends_with(run: &Run, code: i32, cause: &str, words: &str) {
+pub fn assert_ends_with(run: &Run, code: i32, cause: &str, words: &str) {
     assert!(run.finding(cause).contains(words), "{}", run.finding(cause));
     assert_eq!((run.code, run.flows().len()), (Some(code), 0));
     for node in NODES {

@@ -10,7 +10,7 @@ use railkeeper_tests::{
 };
 use serde_json::Value;
 
-use crate::{Row, quantile};
+use crate::{Row, patterns, quantile};
 
 const RUNS: usize = 5;
 /// perftest counts the middle half of its time, so this gives both tools a window of one second.
@@ -28,6 +28,10 @@ pub fn run() -> Vec<Row> {
     case("post-and-poll loop in memory", &instructions);
     lab::fault("clear");
     case("time to a figure, shaped", &time_to_a_figure);
+    case("multi-rail striping", &patterns::striping);
+    case("multi-rail with one rail at a quarter", &patterns::uneven);
+    case("multi-rail ranking", &patterns::ranking);
+    case("multi-rail failover stall", &patterns::failover);
     lab::fault("uplinks unshaped");
     for operation in ["write", "read", "send"] {
         for (size, bytes) in [("64 KiB", 1 << 16), ("1 MiB", 1 << 20)] {
@@ -173,9 +177,17 @@ fn time_to_a_figure(name: &str) -> Vec<Row> {
         "{name}: {whole:.2?} s, of which {sending:.2?} sending, {errors:.2?}% off; perftest {theirs:.2?} s"
     );
     let (theirs, worst) = (Samples(theirs), quantile(&errors, 1.0));
+    // perftest sends for just the time that it is given.
+    let their_sending = Samples(vec![5.0]);
     vec![
-        row(&format!("{name}: the whole command"), "s", &Samples(whole), &theirs, Goal::Share(0.1)),
-        row(&format!("{name}: connected to drained"), "s", &Samples(sending), &theirs, Goal::Share(0.1)),
+        row(&format!("{name}: wall time of the command"), "s", &Samples(whole), &theirs, Goal::Share(0.1)),
+        row(
+            &format!("{name}: measuring, from connected to drained"),
+            "s",
+            &Samples(sending),
+            &their_sending,
+            Goal::Share(0.1),
+        ),
         Row {
             case: format!("{name}: worst error"),
             unit: "%",

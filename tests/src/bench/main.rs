@@ -3,6 +3,7 @@
 mod agent;
 mod dra;
 mod engine;
+mod patterns;
 mod placement;
 mod scale;
 

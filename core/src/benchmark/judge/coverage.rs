@@ -15,8 +15,8 @@ pub fn nothing_measured(findings: &[Finding]) -> Finding {
     Finding::new(Severity::Inconclusive, Cause::NothingMeasured, format!("no rail was measured{why}"))
 }
 
-/// The rails that never sent, by node and reason.
-pub fn untested(fleet: &Fleet, measurements: &[Measurement]) -> Vec<Finding> {
+/// The rails that never sent, by node and reason. Patterns alone seek no partner for a rail.
+pub fn untested(fleet: &Fleet, measurements: &[Measurement], seeks_pairs: bool) -> Vec<Finding> {
     let mut reasons = BTreeMap::<&Site, Option<String>>::new();
     for Measurement { step, trouble, .. } in measurements {
         for pair in &step.pairs {
@@ -38,7 +38,7 @@ pub fn untested(fleet: &Fleet, measurements: &[Measurement]) -> Vec<Finding> {
             let reason = match (&rail.unavailable, reasons.get(&site)) {
                 (Some(reason), _) => Some(reason.clone()),
                 (None, Some(reason)) => reason.clone(),
-                (None, None) => Some(NO_PARTNER.to_owned()),
+                (None, None) => seeks_pairs.then(|| NO_PARTNER.to_owned()),
             };
             if let Some(reason) = reason {
                 skipped.entry(reason).or_default().push(site);
