@@ -63,3 +63,16 @@ worker:
     networks: []
     # Other plugins' resources.
     resources: [rdma/*]
+
+monitoring:
+  # The agent's port on each node's address, for its probes, Prometheus and `railkeeper top`. With 0 it has none of them.
+  port: 19478
+  # For the Prometheus Operator: one of these two, and the alert rules as a PrometheusRule.
+  podMonitor: false
+  serviceMonitor: false
+  rules: false
+  interval: 30s
+  # What your Prometheus selects those by, such as {release: kube-prometheus-stack}.
+  labels: {}
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: false

@@ -1,6 +1,6 @@
 //! `railkeeper agent`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{net::IpAddr, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use railkeeper_core::allocation::PodName;
@@ -31,11 +31,18 @@ pub struct Args {
     /// Where Multus looks for device plugins' device-info files
     #[arg(long, default_value = "/var/run/k8s.cni.cncf.io/devinfo/dp")]
     device_info_dir: PathBuf,
+    /// The port for probes, metrics and `top`. Without one, no port is opened
+    #[arg(long, env = "RAILKEEPER_PORT", requires = "address")]
+    port: Option<u16>,
+    /// The address for that
+    #[arg(long, env = "POD_IP")]
+    address: Option<IpAddr>,
 }
 
 pub async fn run(
-    Args { node, pod, namespace, kubelet_dir, state_dir, cdi_dir, device_info_dir }: Args,
+    Args { node, pod, namespace, kubelet_dir, state_dir, cdi_dir, device_info_dir, port, address }: Args,
 ) -> Result<ExitCode> {
+    let listen = address.zip(port).map(Into::into);
     let options = Options {
         node,
         pod: PodName { namespace, name: pod },
@@ -43,6 +50,7 @@ pub async fn run(
         state_dir,
         cdi_dir,
         device_info_dir,
+        listen,
     };
     service::run(railkeeper_device_plugin::run(cluster::connect().await?, options)).await
 }

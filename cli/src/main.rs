@@ -6,6 +6,7 @@ mod agent;
 mod bench;
 mod clean_up;
 mod cluster;
+mod doctor;
 mod import;
 mod logs;
 mod manifests;
@@ -14,6 +15,7 @@ mod operator;
 mod output;
 mod report;
 mod service;
+mod top;
 mod topo;
 #[cfg(feature = "rdma")]
 mod worker;
@@ -38,6 +40,10 @@ enum Command {
     Topo(topo::Args),
     /// Show who holds which rail in a cluster, and why a unit is not on offer
     Nodes(nodes::Args),
+    /// Show what the rails are carrying now, and what is holding them back
+    Top(top::Args),
+    /// Check this host or pod for what keeps RDMA from working at full rate, and say how to fix it
+    Doctor(doctor::Args),
     /// Show the results of a RailBenchmark
     Report(report::Args),
     /// Turn the configuration of the RDMA shared-device or SR-IOV plugin into a RailPolicy
@@ -63,6 +69,8 @@ async fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Topo(args) => topo::run(args).await,
         Command::Nodes(args) => nodes::run(args).await,
+        Command::Top(args) => top::run(args).await,
+        Command::Doctor(args) => doctor::run(args),
         #[cfg(feature = "rdma")]
         Command::Agent(args) => agent::run(args).await,
         Command::Operator(args) => operator::run(args).await,

@@ -14,6 +14,9 @@ const ROCE: [(u32, f64); 5] = [(4096, 0.98), (2048, 0.961), (1024, 0.926), (512,
 /// The room that the kernel keeps in a netdev's MTU for RoCE's headers.
 const ROCE_HEADERS: u32 = 96;
 
+/// The least MTU of a netdev on which RoCE can send its largest packets.
+pub const FULL_ROCE_MTU: u32 = ROCE[0].0 + ROCE_HEADERS;
+
 /// What packet headers and flow control leave of a PCIe link, with 256-byte payloads.
 const PCIE_PACKETS: f64 = 114.0 / (8.0 * 16.0 * DENSE_ENCODING);
 

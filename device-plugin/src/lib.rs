@@ -1,7 +1,7 @@
 //! The node agent: serves pools to the kubelet and reports on its node.
 //!
 //! Each task writes one piece of state. `discovery` keeps the layout and `holders` the ledger, both at the
-//! [`Desk`], from which `kubelet` and `dra` serve. `checkpoint`, `status` and `alarms` only read.
+//! [`Desk`], from which `kubelet` and `dra` serve. `checkpoint`, `status`, `alarms` and `monitor` only read.
 
 mod alarms;
 mod checkpoint;
@@ -12,19 +12,19 @@ pub mod dra;
 mod files;
 mod holders;
 pub mod kubelet;
+mod monitor;
 mod pods;
 mod status;
 mod unserved;
 
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kube::{Api, Client, core::DeserializeGuard, runtime::watcher::Config};
 use railkeeper_core::allocation::{Allocator, PodName};
 use railkeeper_crds::RailNode;
-use tokio::sync::watch;
+use tokio::{net::TcpListener, sync::watch};
 
-pub use self::desk::Desk;
 use self::{
     checkpoint::Checkpoint,
     discovery::Discovery,
@@ -32,6 +32,7 @@ use self::{
     kubelet::KubeletDir,
     unserved::Unserved,
 };
+pub use self::{desk::Desk, discovery::Outcome, monitor::Monitor};
 
 pub struct Options {
     pub node: String,
@@ -44,6 +45,8 @@ pub struct Options {
     pub cdi_dir: PathBuf,
     /// Where Multus looks for device plugins' device-info files.
     pub device_info_dir: PathBuf,
+    /// Where to serve probes, metrics and `top`, if anywhere.
+    pub listen: Option<SocketAddr>,
 }
 
 /// This node's RailNode, if it has one.
@@ -51,7 +54,13 @@ type OwnNode = railkeeper_crds::mirror::Mirror<DeserializeGuard<RailNode>>;
 
 /// Runs until a part of the agent cannot go on. The API server may be away for any of that time.
 pub async fn run(client: Client, options: Options) -> Result<()> {
-    let Options { node, pod, kubelet_dir, state_dir, cdi_dir, device_info_dir } = options;
+    let Options { node, pod, kubelet_dir, state_dir, cdi_dir, device_info_dir, listen } = options;
+    let listener = match listen {
+        Some(address) => Some(TcpListener::bind(address).await.with_context(|| {
+            format!("cannot listen on {address}: choose a free port with the chart's monitoring.port")
+        })?),
+        None => None,
+    };
     let kubelet = KubeletDir(kubelet_dir);
     let stored = Checkpoint::load(&state_dir);
     let mut ledger = stored.ledger();
@@ -76,8 +85,10 @@ pub async fn run(client: Client, options: Options) -> Result<()> {
         outcome: outcome.clone(),
         unserved: unserved.clone(),
     };
+    let monitor = Monitor::new(&node, "/".into(), desk.clone(), outcome.clone(), unserved.subscribe());
 
     tokio::select! {
+        Some(never) = async { Some(monitor.serve(listener?).await) } => match never {},
         result = discovery.run(node.clone(), own_node.clone()) => result,
         result = holders::track(kubelet.clone(), pod, desk.clone(), live_pods.clone()) => result,
         result = kubelet::registration::serve(kubelet, device_info_dir, desk.clone(), unserved.clone()) => result,

@@ -71,7 +71,7 @@ pub async fn report(
     }
 }
 
-fn readiness(
+pub fn readiness(
     outcome: &Outcome,
     ledger: &Ledger,
     unserved: &BTreeMap<String, String>,

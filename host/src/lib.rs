@@ -1,11 +1,12 @@
 //! Reads a live or captured machine, or a topology file.
 //!
-//! Nothing here needs privilege, and nothing opens a verbs device: an open device would block the
-//! unloading of its driver.
+//! Nothing here needs privilege, and nothing keeps a verbs device open: that would block the unloading
+//! of its driver.
 
 mod error;
 #[cfg(feature = "live")]
 mod ethtool;
+pub mod examine;
 mod file;
 mod processors;
 mod sysfs;

@@ -11,3 +11,7 @@ pub mod operator;
 pub mod perftest;
 pub mod placement;
 pub mod pod;
+#[cfg(feature = "product")]
+pub mod prometheus;
+#[cfg(feature = "product")]
+pub mod simulated;

@@ -15,7 +15,7 @@ spec:
       labels: {{- include "railkeeper.selector" "agent" | nindent 8 }}
     spec:
       serviceAccountName: railkeeper-agent
-      # The rails' network interfaces, and their events, are in the host's namespace. No port is opened.
+      # The rails' network interfaces, and their events, are in the host's namespace.
       hostNetwork: true
       enableServiceLinks: false
       priorityClassName: {{ .Values.agent.priorityClassName | quote }}
@@ -29,6 +29,8 @@ spec:
           env:
             {{- include "railkeeper.logEnv" . | nindent 12 }}
             {{- include "railkeeper.fieldEnv" (dict "NODE_NAME" "spec.nodeName" "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace") | indent 12 }}
+            {{- include "railkeeper.agentPortEnv" . | indent 12 }}
+          {{- include "railkeeper.agentProbes" . | indent 10 }}
           resources: {{ toJson .Values.agent.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

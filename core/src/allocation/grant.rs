@@ -12,10 +12,9 @@ use crate::{
     cpus::CpuSet,
     ids::RailId,
     inventory::{Health, Inventory, Rail},
+    machine::RDMA_CM,
     pool::Mode,
 };
-
-const RDMA_CM: &str = "/dev/infiniband/rdma_cm";
 
 /// What the holder of one unit was given. It outlives the policy that the unit came from.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

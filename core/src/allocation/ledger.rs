@@ -141,8 +141,13 @@ impl Ledger {
                     continue;
                 }
                 let allotment = assignment.allotments.get(id);
-                if assignment.has_rdma_nodes && allotment.is_none() && tracer.allotment(id).is_none() {
-                    untraced.insert(Untraced { resource: key.resource.clone(), pod: pod.cloned() });
+                if !assignment.rdma_nodes.is_empty() && allotment.is_none() && tracer.allotment(id).is_none()
+                {
+                    untraced.insert(Untraced {
+                        resource: key.resource.clone(),
+                        pod: pod.cloned(),
+                        rdma_nodes: assignment.rdma_nodes.clone(),
+                    });
                 }
                 seen.insert(key, (allotment, pod));
             }

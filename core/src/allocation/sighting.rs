@@ -53,8 +53,8 @@ pub struct Assignment {
     pub ids: Vec<String>,
     /// By unit, if the answer that the kubelet stored was ours.
     pub allotments: BTreeMap<String, Allotment>,
-    /// Whether that answer included RDMA device nodes.
-    pub has_rdma_nodes: bool,
+    /// The RDMA device nodes in that answer, or their whole folder.
+    pub rdma_nodes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -69,6 +69,7 @@ pub struct Listing {
 pub struct Untraced {
     pub resource: String,
     pub pod: Option<PodName>,
+    pub rdma_nodes: Vec<String>,
 }
 
 /// Finds the rails that another plugin's device ID stands for.

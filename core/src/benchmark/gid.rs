@@ -17,15 +17,27 @@ pub enum Kind {
     RoceV2,
 }
 
+impl Gid {
+    /// Whether it is RoCE v2, with an address that a router would carry.
+    pub fn is_routable(&self) -> bool {
+        self.kind == Kind::RoceV2 && !self.address.is_unspecified() && !self.is_link_local()
+    }
+
+    fn is_link_local(&self) -> bool {
+        self.address
+            .to_ipv4_mapped()
+            .map_or(self.address.is_unicast_link_local(), |ipv4| ipv4.is_link_local())
+    }
+}
+
 /// The entry most likely to be routed: RoCE v2, then not link-local, then IPv4, then the lowest index.
 pub fn choose(table: &[Gid]) -> Option<Gid> {
     table.iter().copied().filter(|gid| !gid.address.is_unspecified()).min_by_key(|gid| {
         let ipv4 = gid.address.to_ipv4_mapped();
-        let link_local = ipv4.map_or(gid.address.is_unicast_link_local(), |ipv4| ipv4.is_link_local());
         match gid.kind {
             // The first is the port's own. The rest are aliases.
             Kind::InfiniBand => (false, false, false, gid.index),
-            kind => (kind == Kind::RoceV1, link_local, ipv4.is_none(), gid.index),
+            kind => (kind == Kind::RoceV1, gid.is_link_local(), ipv4.is_none(), gid.index),
         }
     })
 }

@@ -17,6 +17,9 @@ pub use self::{
 };
 use crate::{cpus::CpuSet, ids::PciAddress};
 
+/// The device node through which programs connect by IP address.
+pub const RDMA_CM: &str = "/dev/infiniband/rdma_cm";
+
 /// Each bridge uses up one of 256 bus numbers. The bound keeps a corrupt checkpoint from looping.
 const DEEPEST_TREE: usize = 256;
 

@@ -74,7 +74,12 @@ fn assignment(entry: Entry) -> Result<Assignment> {
         resource: entry.resource_name,
         ids: entry.device_ids.into_values().flatten().collect(),
         allotments: allotments.map(|(_, json)| serde_json::from_str(json)).transpose()?.unwrap_or_default(),
-        has_rdma_nodes: answer.device_nodes.iter().any(|node| node.host_path.starts_with("/dev/infiniband")),
+        rdma_nodes: answer
+            .device_nodes
+            .into_iter()
+            .map(|node| node.host_path)
+            .filter(|path| path.starts_with("/dev/infiniband"))
+            .collect(),
     })
 }
 

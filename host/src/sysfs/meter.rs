@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use railkeeper_core::counters::{BYTES_PER_WORD, Counters, LINK_ERRORS};
+use railkeeper_core::{
+    counters::{BYTES_PER_WORD, Counters, LINK_ERRORS},
+    rate::Gbps,
+};
 
-use super::{Dir, netdev};
+use super::{Dir, netdev, status};
 #[cfg(feature = "live")]
 use crate::ethtool::pause_frames;
 
@@ -90,6 +93,11 @@ impl Meter {
             received_bytes: bytes("port_rcv_data", RECEIVED_BYTES, "rx_bytes"),
             ..Counters::default()
         }
+    }
+
+    /// The port's nominal rate now.
+    pub fn rate(&self) -> Option<Gbps> {
+        status::rate(&self.port, status::state(&self.port)?)
     }
 
     /// One that reads `N/A (no PMA)` is unknown.

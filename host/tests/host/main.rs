@@ -3,6 +3,7 @@
 mod captured;
 mod corpus;
 mod counters;
+mod examined;
 mod fake_root;
 mod files;
 mod hardware;

@@ -3,6 +3,7 @@
 mod agent;
 mod dra;
 mod engine;
+mod interfaces;
 mod patterns;
 mod placement;
 mod scale;
@@ -21,6 +22,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("dra", dra::run),
     ("engine", engine::run),
     ("scale", scale::run),
+    ("interfaces", interfaces::run),
 ];
 
 /// One measured figure, beside its alternative and its goal.
@@ -45,6 +47,10 @@ pub fn under(case: impl Into<String>, unit: &'static str, ours: f64, limit: f64)
     }
 }
 
+pub fn reported(case: String, unit: &'static str, ours: f64) -> Row {
+    Row { case, unit, ours, baseline: None, goal: String::new(), met: None }
+}
+
 /// The value that this share of the samples does not exceed.
 pub fn quantile(samples: &[f64], share: f64) -> f64 {
     let mut sorted = samples.to_vec();
@@ -60,6 +66,9 @@ fn main() -> ExitCode {
     let wanted = env::args().nth(1);
     if wanted.as_deref() == Some(dra::PREPARE) {
         return dra::time_prepare();
+    }
+    if wanted.as_deref() == Some(interfaces::fleet::SIMULATE) {
+        return interfaces::fleet::simulate();
     }
     let suites: Vec<_> =
         SUITES.iter().filter(|(name, _)| wanted.as_ref().is_none_or(|wanted| wanted == name)).collect();

@@ -108,9 +108,13 @@ fn another_plugins_pod_holds_the_rail_that_its_id_names() {
 fn a_pod_with_rdma_devices_under_opaque_ids_is_reported_and_a_gpu_pod_is_not() {
     let mut node = Node::new(lab());
     node.record("rdma", "rdma/shared", vec!["17".to_owned()]);
-    node.record("gpu", "nvidia.com/gpu", vec!["GPU-1".to_owned()]).assignment.has_rdma_nodes = false;
+    node.record("gpu", "nvidia.com/gpu", vec!["GPU-1".to_owned()]).assignment.rdma_nodes.clear();
     node.look();
-    let expected = Untraced { resource: "rdma/shared".to_owned(), pod: Some(pod_name("rdma")) };
+    let expected = Untraced {
+        resource: "rdma/shared".to_owned(),
+        pod: Some(pod_name("rdma")),
+        rdma_nodes: vec!["/dev/infiniband".to_owned()],
+    };
     assert_eq!(node.allocator.ledger.untraced, [expected].into());
     assert_eq!(node.healthy(HEAVY), [FIRST, SECOND]);
 }

@@ -115,7 +115,13 @@ impl Node {
     /// Adds a running pod to the kubelet's record, whichever plugin served it.
     pub fn record(&mut self, uid: &str, resource: &str, ids: Vec<String>) -> &mut Pod {
         let (pod_uid, resource) = (uid.to_owned(), resource.to_owned());
-        let assignment = Assignment { pod_uid, resource, ids, has_rdma_nodes: true, ..Assignment::default() };
+        let assignment = Assignment {
+            pod_uid,
+            resource,
+            ids,
+            rdma_nodes: vec!["/dev/infiniband".to_owned()],
+            ..Assignment::default()
+        };
         self.pods.push_mut(Pod { assignment, running: true, in_init_container: false })
     }
 

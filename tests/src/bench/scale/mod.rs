@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use self::plane::Plane;
-use crate::{Row, under};
+use crate::{Row, reported, under};
 
 const REST: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(3600);
@@ -37,10 +37,6 @@ fn grow(variable: &str, default: &str, measure: impl Fn(usize) -> Vec<Row>) -> V
     let sizes = env::var(variable).unwrap_or_else(|_| default.to_owned());
     let size = |word: &str| word.parse().unwrap_or_else(|_| panic!("{variable} is not a list of numbers"));
     sizes.split_whitespace().map(size).flat_map(measure).collect()
-}
-
-fn reported(case: String, unit: &'static str, ours: f64) -> Row {
-    Row { case, unit, ours, baseline: None, goal: String::new(), met: None }
 }
 
 struct Fleet {
@@ -119,7 +115,7 @@ fn policy(size: usize) -> Vec<Row> {
     ]
 }
 
-fn benchmark(name: &str, size: usize, tests: Value) -> Vec<Row> {
+pub fn benchmark(name: &str, size: usize, tests: Value) -> Vec<Row> {
     let (fleet, _) = Fleet::start(size);
     let (plane, case) = (&fleet.plane, |what| format!("{name} of {size} nodes: {what}"));
     let (cpu, start) = (plane.operator_cpu_seconds(), Instant::now());
