@@ -1,22 +1,29 @@
 //! Asking the agents for two snapshots each, through the API server, so that a laptop needs no route to the nodes.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use futures::{StreamExt, stream};
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use railkeeper_core::monitor::{self, Activity, Snapshot};
 use railkeeper_crds::conditions::some_of;
 use serde::Serialize;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 
 const AGENTS: &str = "app.kubernetes.io/name=railkeeper,app.kubernetes.io/component=agent";
 const PORT_NAME: &str = "metrics";
 /// Each takes a connection, and macOS allows a process 256 files.
 const AT_ONCE: usize = 64;
 const API_SERVER_DEADLINE: Duration = Duration::from_secs(30);
-const AGENT_DEADLINE: Duration = Duration::from_secs(10);
+const AGENT_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A node whose agent gave no answer.
 #[derive(Serialize)]
@@ -39,29 +46,30 @@ pub async fn watch(
     window: Duration,
 ) -> Result<(Vec<Activity>, Vec<Silent>)> {
     let agents = find(client, namespace, nodes).await?;
-    let count = agents.len();
-    let first = |agent: Agent| async move { (snapshot(client, &agent).await, Instant::now(), agent) };
-    let firsts: Vec<_> = stream::iter(agents).map(first).buffer_unordered(AT_ONCE).collect().await;
-    // In the order in which they answered, so that those that wait are the next that are due.
-    let second = |(earlier, read_at, agent): (Result<Snapshot>, Instant, Agent)| async move {
-        let activity = async {
-            let earlier = earlier?;
-            sleep_until(read_at + window).await;
-            anyhow::Ok(Activity::between(&earlier, snapshot(client, &agent).await?))
-        };
-        activity.await.map_err(|error| Silent { node: agent.node, reason: format!("{error:#}") })
+    if io::stderr().is_terminal() {
+        eprintln!("Watching for {} s. Nodes: {}", window.as_secs(), agents.len());
+    }
+    // Each node keeps its own time, so one that is dead holds up no other's second reading.
+    let turns = Semaphore::new(AT_ONCE);
+    let read = async |agent| {
+        let _turn = turns.acquire().await?;
+        snapshot(client, agent).await
     };
-    let answers: Vec<_> = stream::iter(firsts).map(second).buffer_unordered(AT_ONCE).collect().await;
+    let watch = async |agent| {
+        let earlier = read(agent).await?;
+        sleep(window).await;
+        anyhow::Ok(Activity::between(&earlier, read(agent).await?))
+    };
+    let answers = join_all(agents.iter().map(&watch)).await;
 
     let (mut rails, mut silent) = (Vec::new(), Vec::new());
-    for answer in answers {
+    for (agent, answer) in agents.iter().zip(answers) {
         match answer {
             Ok(activity) => rails.extend(activity),
-            Err(node) => silent.push(node),
+            Err(error) => silent.push(Silent { node: agent.node.clone(), reason: format!("{error:#}") }),
         }
     }
-    silent.sort_by(|a, b| a.node.cmp(&b.node));
-    if silent.len() == count {
+    if silent.len() == agents.len() {
         bail!("no agent answered. On {}: {}", silent[0].node, silent[0].reason);
     }
     Ok((rails, silent))
@@ -79,7 +87,7 @@ async fn within<T>(deadline: Duration, call: impl Future<Output = kube::Result<T
     }
 }
 
-/// One for each node, which is never none.
+/// One for each node, in order of name. There is at least one.
 async fn find(client: &Client, namespace: &str, nodes: &BTreeSet<String>) -> Result<Vec<Agent>> {
     let mut filter = ListParams::default().labels(AGENTS).match_any();
     if let (Some(node), 1) = (nodes.first(), nodes.len()) {
