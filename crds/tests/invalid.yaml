@@ -95,3 +95,14 @@
 - kind: RailBenchmark
   spec: {tests: [{target: node-1}]}
   says: [target is for window]
+  spec: {concurrency: 0}
+  says: [write concurrency of 1 or more]
+- kind: RailBenchmark
+  spec: {tests: [{thresholds: {minPercent: 120}}]}
+  says: [write minPercent from 1 to 100]
+- kind: RailPolicy
+  spec: {qualification: {schedule: weekly}}
+  says: [five cron fields]
+- kind: RailPolicy
+  spec: {qualification: {maxFailedPercent: 200}}
+  says: [write maxFailedPercent from 0 to 100]

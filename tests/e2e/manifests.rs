@@ -1,7 +1,6 @@
 //! What `kubectl apply` takes, and what it refuses.
 
 use railkeeper_tests::{
-    benchmark,
     cluster::{self, each},
     examples::examples,
     lab::{self, NODES},
@@ -73,11 +72,7 @@ fn the_example_policies_do_what_they_say() {
     cluster::wait_for_reason("railpolicy/observe", "Ready", "Applied");
     cluster::wait_for_allocatable(NODES[0], HEAVY, 0);
     assert_eq!(cluster::get("railnode/node-1")["status"]["summary"]["rails"], 4);
-    let status = benchmark::run("observed", serde_json::json!({}));
-    assert!(
-        status["verdict"] == "Inconclusive" && status["message"].as_str().unwrap().contains("pool"),
-        "{status:#}"
-    );
+    cluster::wait_for_allocatable(NODES[0], "railkeeper.dev/probe", 2);
 
     apply("gpu-nodes");
     assert_eq!(

@@ -11,6 +11,7 @@ use super::node::Node;
 use crate::{
     allocation::*,
     contention::{Boundary, Contention},
+    inventory::Quarantine,
     machine::{Machine, random::machines},
     pool::{Api, Mode, Pool},
 };
@@ -27,7 +28,8 @@ enum Step {
     /// The kubelet comes to a claim that the scheduler allocated some time ago.
     Prepare(Index),
     Release(Index),
-    Edit(Boundary, Vec<Pool>),
+    /// With a rail in quarantine, perhaps.
+    Edit(Boundary, Vec<Pool>, Option<Index>),
     RestartAgent {
         keeps_checkpoint: bool,
     },
@@ -62,7 +64,7 @@ fn steps() -> impl Strategy<Value = Step> {
             .prop_map(|(resource, units, stale, in_init_container)| Step::Allocate { resource, units, stale, in_init_container }),
         4 => any::<Index>().prop_map(Step::Prepare),
         2 => any::<Index>().prop_map(Step::Release),
-        3 => (boundaries, pools()).prop_map(|(boundary, pools)| Step::Edit(boundary, pools)),
+        3 => (boundaries, pools(), any::<Option<Index>>()).prop_map(|(boundary, pools, rail)| Step::Edit(boundary, pools, rail)),
         1 => any::<bool>().prop_map(|keeps_checkpoint| Step::RestartAgent { keeps_checkpoint }),
         4 => any::<(bool, bool, Option<bool>)>().prop_map(|(checkpoint, api, listing)| Step::Look { checkpoint, api, listing }),
         1 => Just(Step::Wait),
@@ -157,8 +159,15 @@ fn run(machine: Machine, steps: Vec<Step>) {
                 claims.retain(|claim| claim.uid != uid);
             }
             Step::Prepare(_) | Step::Release(_) => {}
-            Step::Edit(boundary, pools) => {
-                node.apply(&Contention { boundary, ..Contention::default() }, &pools)
+            Step::Edit(boundary, pools, quarantined) => {
+                node.apply(&Contention { boundary, ..Contention::default() }, &pools);
+                let layout = &mut node.allocator.layout;
+                let rail =
+                    quarantined.filter(|_| !layout.selected.is_empty()).map(|it| *it.get(&layout.selected));
+                layout.inventory.quarantine(
+                    rail.map(|rail| Quarantine { rail, reason: String::new(), cause: None }).as_slice(),
+                );
+                layout.add_probe();
             }
             Step::RestartAgent { keeps_checkpoint } => {
                 let holds = node.allocator.ledger.record().filter(|_| keeps_checkpoint).cloned();
