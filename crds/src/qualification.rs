@@ -6,6 +6,7 @@ use cronexpr::{Crontab, FallbackTimezoneOption, ParseOptions};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use railkeeper_core::{
     benchmark::{Test, Verdict},
+    ids::RailId,
     inventory::Quarantine,
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -161,7 +162,10 @@ pub struct Standing {
     /// The rails that were at fault, and have not passed since.
     #[schemars(length(max = 256))]
     pub faults: Vec<Quarantine>,
-    /// What was done about them. It is Report while the policy holds back because too many nodes have failed.
+    /// The rails that were part of any failure, and have not passed since.
+    #[schemars(length(max = 256))]
+    pub doubted: Vec<RailId>,
+    /// What was done about the faults. It is Report while the policy holds back because too many nodes have failed.
     pub action: OnFailure,
     /// The last RailBenchmark that tested it.
     #[serde(skip_serializing_if = "Option::is_none")]

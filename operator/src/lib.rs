@@ -15,7 +15,7 @@ use kube::{
     core::{DeserializeGuard, PartialObjectMeta},
     runtime::watcher::Config,
 };
-use railkeeper_crds::{RailNode, mirror::Mirror, worker::Allowed};
+use railkeeper_crds::{RailNode, RailPolicy, mirror::Mirror, worker::Allowed};
 
 pub use self::clean_up::clean_up;
 use self::election::Election;
@@ -39,11 +39,12 @@ pub struct Options {
     pub worker_allow: Allowed,
 }
 
-/// What the controllers know of the nodes.
+/// What the controllers know of the nodes and their policies.
 #[derive(Clone)]
 struct Fleet {
     nodes: Mirror<PartialObjectMeta<Node>>,
     rail_nodes: Mirror<DeserializeGuard<RailNode>>,
+    policies: Mirror<DeserializeGuard<RailPolicy>>,
 }
 
 /// Stands by until it is elected, and then leads until it is told to stop, is replaced, or cannot go on.
@@ -68,7 +69,8 @@ pub async fn run(client: Client, options: Options, stop: impl Future<Output = ()
 async fn lead(client: Client, options: Options) -> Result<()> {
     let nodes = Mirror::new(Api::all(client.clone()), Config::default().labels(&options.node_selector));
     let rail_nodes = Mirror::new(Api::all(client.clone()), Config::default());
-    let fleet = Fleet { nodes: nodes.filled().await, rail_nodes: rail_nodes.filled().await };
+    let policies = Mirror::new(Api::all(client.clone()), Config::default()).filled().await;
+    let fleet = Fleet { policies, nodes: nodes.filled().await, rail_nodes: rail_nodes.filled().await };
     let (finish, finished) = tokio::sync::mpsc::unbounded_channel();
     tokio::select! {
         never = qualification::run(client.clone(), fleet.clone(), finished) => match never {},

@@ -80,7 +80,7 @@ impl Port {
             if unsafe { (*found).transport_type } != sys::IBV_TRANSPORT_IB {
                 let message =
                     format!("{device} is neither InfiniBand nor RoCE, and the engine drives only those");
-                return Err(Fault::new(Cause::Unsupported, message));
+                return Err(Fault::new(Cause::CannotDrive, message));
             }
             // SAFETY: as above. `Port` drops the context last.
             unsafe { Owned::new(sys::ibv_open_device(found), sys::ibv_close_device) }

@@ -131,6 +131,7 @@ pub enum Cause {
     FarNuma,
     Memlock,
     Unsupported,
+    CannotDrive,
     Refused,
     WorkerLost,
     SetupFailed,

@@ -86,6 +86,11 @@ pub struct Rail {
 }
 
 impl Rail {
+    /// Whether it is fast enough, as a partner, to show that `other` reaches its rate.
+    pub fn can_test(&self, other: &Self) -> bool {
+        self.expected.zip(other.expected).is_none_or(|(own, other)| own.0 >= other.0 * super::judge::PASS)
+    }
+
     pub fn model(&self) -> Option<&str> {
         self.hardware.as_ref()?.model.as_deref()
     }

@@ -9,7 +9,7 @@ const LARGEST_MTU: u32 = 4096;
 
 /// Missing rails, slow ports and downgraded PCIe links. All of this is local evidence.
 pub fn findings(fleet: &Fleet) -> Vec<Finding> {
-    let counts = majorities(fleet.nodes().map(|node| (likeness(node), node.rails.len())));
+    let counts = majorities(fleet.nodes().filter_map(|node| Some((likeness(node)?, node.rails.len()))));
     let rails = || fleet.nodes().flat_map(|node| node.rails.iter().map(move |rail| (node, rail)));
     let position =
         |node: &'_ Node, rail: &'_ Rail| (node.kind.clone(), rail.model().map(str::to_owned), rail.plane);
@@ -17,8 +17,9 @@ pub fn findings(fleet: &Fleet) -> Vec<Finding> {
         majorities(rails().filter_map(|(node, rail)| Some((position(node, rail), port(rail)?.0.to_bits()))));
 
     let under_test = fleet.nodes().filter(|node| !node.partner_only);
-    let mut findings: Vec<Finding> =
-        under_test.filter_map(|node| missing_rails(node, counts.get(&likeness(node)).copied())).collect();
+    let mut findings: Vec<Finding> = under_test
+        .filter_map(|node| missing_rails(node, likeness(node).and_then(|it| counts.get(&it).copied())))
+        .collect();
     for (node, rail) in rails() {
         let usual = ports.get(&position(node, rail)).map(|bits| Gbps(f64::from_bits(*bits)));
         findings.extend(slow_port(&node.site(rail), rail, usual));
@@ -27,8 +28,9 @@ pub fn findings(fleet: &Fleet) -> Vec<Finding> {
     findings
 }
 
-fn likeness(node: &Node) -> (&str, Option<&str>) {
-    (&node.kind, node.rails.iter().find_map(Rail::model))
+/// A node that had no worker has not said what it is like.
+fn likeness(node: &Node) -> Option<(&str, &str)> {
+    Some((&node.kind, node.rails.iter().find_map(Rail::model)?))
 }
 
 fn port(rail: &Rail) -> Option<Gbps> {

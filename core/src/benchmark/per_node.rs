@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Cause, Finding, Measurement, Node, Severity, Site, Verdict};
+use super::{Cause, Finding, Fleet, Measurement, Node, Severity, Site, Verdict};
 use crate::ids::RailId;
 
 /// One node's part in a run.
@@ -13,7 +13,11 @@ pub struct NodeVerdict {
     pub message: String,
     /// The rails that were measured, and that nothing speaks against.
     pub passed: BTreeSet<RailId>,
-    /// Whether that is all of its rails, but for those that the engine cannot drive.
+    /// Those of them that only sent to themselves.
+    pub looped: BTreeSet<RailId>,
+    /// The rails of every failure, whether or not it says whose fault it is.
+    pub failed: BTreeSet<RailId>,
+    /// Whether those that passed are all of its rails, but for those that the engine cannot drive.
     pub is_whole: bool,
     /// The rails that are at fault.
     pub blamed: BTreeMap<RailId, Finding>,
@@ -29,6 +33,8 @@ impl NodeVerdict {
             verdict: Verdict::Inconclusive,
             message,
             passed: BTreeSet::new(),
+            looped: BTreeSet::new(),
+            failed: BTreeSet::new(),
             is_whole: false,
             blamed: BTreeMap::new(),
             lacks_rails: false,
@@ -42,39 +48,70 @@ impl NodeVerdict {
         findings: &[Finding],
         measurements: &[Measurement],
     ) -> BTreeMap<String, Self> {
-        let sent: BTreeSet<&Site> =
-            measurements.iter().flat_map(|it| &it.flows).map(|flow| &flow.pair.from).collect();
-        let refused = measurements
-            .iter()
-            .filter(|it| it.trouble.as_ref().is_some_and(|it| it.fault.cause == Cause::Unsupported));
-        let undriven: BTreeSet<&Site> =
-            refused.flat_map(|it| &it.step.pairs).flat_map(|pair| pair.ends()).collect();
+        let fleet = Fleet::new(nodes);
+        let pairs = measurements.iter().flat_map(|it| &it.flows).map(|flow| &flow.pair);
+        // By sender: whether it only ever sent to itself.
+        let mut sent = BTreeMap::<&Site, bool>::new();
+        for pair in pairs.filter(|it| {
+            fleet.rail(&it.to).zip(fleet.rail(&it.from)).is_some_and(|(to, from)| to.can_test(from))
+        }) {
+            *sent.entry(&pair.from).or_insert(true) &= pair.is_loop();
+        }
+        // Only the first end to give up is named, and the same model at the other would have too.
+        let mut undriven = BTreeSet::new();
+        for Measurement { step, trouble, .. } in measurements {
+            for trouble in trouble.iter().filter(|trouble| trouble.fault.cause == Cause::CannotDrive) {
+                let model = |site| fleet.rail(site).map(|rail| rail.model());
+                undriven.extend(
+                    step.pairs
+                        .iter()
+                        .flat_map(|pair| pair.ends())
+                        .filter(|site| model(*site) == model(&trouble.site)),
+                );
+            }
+        }
         let mut about = BTreeMap::<&str, Vec<&Finding>>::new();
-        for finding in findings.iter().filter(|finding| finding.cause != Cause::Unsupported) {
+        for finding in findings.iter().filter(|finding| finding.cause != Cause::CannotDrive) {
             for name in BTreeSet::from_iter(finding.node.iter().chain(&finding.peer)) {
                 about.entry(name).or_default().push(finding);
             }
         }
         let of = |node: &Node| {
-            Self::of(node, about.get(node.name.as_str()).map_or(&[], Vec::as_slice), &sent, &undriven)
+            Self::of(node, &fleet, about.get(node.name.as_str()).map_or(&[], Vec::as_slice), &sent, &undriven)
         };
         nodes.iter().filter(|node| !node.partner_only).map(|node| (node.name.clone(), of(node))).collect()
     }
 
-    fn of(node: &Node, findings: &[&Finding], sent: &BTreeSet<&Site>, undriven: &BTreeSet<&Site>) -> Self {
+    fn of(
+        node: &Node,
+        fleet: &Fleet,
+        findings: &[&Finding],
+        sent: &BTreeMap<&Site, bool>,
+        undriven: &BTreeSet<&Site>,
+    ) -> Self {
         let ids = |finding: &Finding| -> Vec<RailId> {
-            // A finding about a pair does not name the peer's rail.
-            let is_named =
-                |name: &String| finding.peer.as_ref() == Some(&node.name) || finding.rails.contains(name);
-            node.rails.iter().filter(|rail| is_named(&rail.name)).filter_map(|rail| rail.id).collect()
+            // A finding about a pair does not name the peer's rail, which is the one in the same plane.
+            if finding.peer.as_ref() != Some(&node.name) {
+                return node
+                    .rails
+                    .iter()
+                    .filter(|rail| finding.rails.contains(&rail.name))
+                    .filter_map(|rail| rail.id)
+                    .collect();
+            }
+            let named =
+                finding.node.iter().filter_map(|name| fleet.node(name)).flat_map(|named| &named.rails);
+            let planes: Vec<u32> =
+                named.filter(|rail| finding.rails.contains(&rail.name)).map(|rail| rail.plane).collect();
+            node.rails.iter().filter(|rail| planes.contains(&rail.plane)).filter_map(|rail| rail.id).collect()
         };
         let grave = || findings.iter().copied().filter(|finding| finding.severity > Severity::Warning);
         let doubted: BTreeSet<RailId> = grave().flat_map(ids).collect();
-        let measured = || node.rails.iter().filter(|rail| sent.contains(&node.site(rail)));
+        let measured = || node.rails.iter().filter(|rail| sent.contains_key(&node.site(rail)));
         let passed: BTreeSet<RailId> =
             measured().filter_map(|rail| rail.id).filter(|id| !doubted.contains(id)).collect();
         let untested: Vec<Site> =
-            node.rails.iter().map(|rail| node.site(rail)).filter(|site| !sent.contains(site)).collect();
+            node.rails.iter().map(|rail| node.site(rail)).filter(|site| !sent.contains_key(site)).collect();
         let beyond_us = untested.iter().filter(|site| undriven.contains(site)).count();
 
         let skipped =
@@ -112,6 +149,8 @@ impl NodeVerdict {
                 .map(ids)
                 .filter(|ids| ids.len() > 1)
                 .collect(),
+            looped: measured().filter(|rail| sent[&node.site(rail)]).filter_map(|rail| rail.id).collect(),
+            failed: grave().filter(|finding| finding.severity == Severity::Failure).flat_map(ids).collect(),
             verdict,
             message,
             passed,
@@ -147,12 +186,12 @@ mod tests {
         };
         let passed = (Verdict::Passed, 2, 0, true);
         assert_eq!(verdicts(3, model), [(Verdict::Failed, 1, 1, false), passed, passed]);
-        assert_eq!(verdicts(2, model), [(Verdict::Failed, 0, 0, false); 2]);
+        assert_eq!(verdicts(2, model), [(Verdict::Failed, 1, 0, false); 2]);
     }
 
     #[test]
     fn rails_that_the_engine_cannot_drive_hold_no_node_back() {
-        assert_eq!(verdicts(2, |_, _| Err(Cause::Unsupported)), [(Verdict::Passed, 0, 0, true); 2]);
-        assert_eq!(verdicts(2, |_, _| Err(Cause::Memlock)), [(Verdict::Inconclusive, 0, 0, false); 2]);
+        assert_eq!(verdicts(2, |_, _| Err(Cause::CannotDrive)), [(Verdict::Passed, 0, 0, true); 2]);
+        assert_eq!(verdicts(2, |_, _| Err(Cause::Unsupported)), [(Verdict::Inconclusive, 0, 0, false); 2]);
     }
 }

@@ -53,7 +53,9 @@ pub fn rounds(index: usize, test: &Test, fleet: &Fleet) -> Vec<Round> {
     }
 
     // Look-alikes become neighbours, so that one round covers as much as it can.
-    nodes.sort_by_cached_key(|node| planes(node));
+    let rates =
+        |node: &Node| Vec::from_iter(node.available().map(|rail| rail.expected.map(|rate| rate.0.to_bits())));
+    nodes.sort_by_cached_key(|node| (planes(node), rates(node)));
     let offers: Vec<BTreeSet<u32>> = nodes.iter().map(|node| planes(node)).collect();
     let mut untested: Vec<BTreeSet<u32>> =
         nodes.iter().map(|node| if node.partner_only { BTreeSet::new() } else { planes(node) }).collect();

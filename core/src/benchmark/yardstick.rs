@@ -1,6 +1,6 @@
 //! What rails can be compared with, beside their expected rates: their look-alikes, and an earlier run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{Fleet, Grouping, Measure, Measurement, Pair, Placement, Site, Size, Step, Test};
 use crate::rate::Gbps;
@@ -10,10 +10,13 @@ const SMALLEST_JUDGED: Size = Size(64 << 10);
 /// With fewer nodes than this, nobody can say which is the odd one.
 pub(super) const FEWEST_LOOK_ALIKES: usize = 3;
 
-/// The same rail of the same kind of node, in the same step.
+/// With fewer figures than this, one slow rail and its partners can be most of a plane's.
+const FEWEST_IN_A_PLANE: usize = 12;
+
+/// The same rail of the same kind of node, in the same step. With no plane, it is any of its rails of that rate.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Likeness {
-    plane: u32,
+    plane: Option<u32>,
     expected: Option<u64>,
     size: Size,
     threads: u32,
@@ -25,7 +28,7 @@ impl Likeness {
     fn of(fleet: &Fleet, step: &Step, site: &Site) -> Option<Self> {
         let rail = fleet.rail(site)?;
         Some(Self {
-            plane: rail.plane,
+            plane: Some(rail.plane),
             expected: rail.expected.map(|rate| rate.0.to_bits()),
             size: step.size,
             threads: step.threads,
@@ -51,20 +54,22 @@ impl Yardstick {
                 && step.purpose.is_planned()
                 && Self::applies(&tests[index], step)
         };
-        let mut samples = BTreeMap::<Likeness, (BTreeSet<&str>, Vec<f64>)>::new();
+        let mut samples = BTreeMap::<Likeness, Vec<f64>>::new();
         for Measurement { step, flows, .. } in measurements.iter().filter(|it| is_alone(&it.step)) {
             for flow in flows {
                 if let [Some(from), Some(to)] = flow.pair.ends().map(|site| Likeness::of(fleet, step, site))
                     && from == to
                 {
-                    let (nodes, rates) = samples.entry(from).or_default();
-                    nodes.insert(&flow.pair.from.node);
-                    rates.push(flow.gbps.0);
+                    samples.entry(Likeness { plane: None, ..from }).or_default().push(flow.gbps.0);
+                    samples.entry(to).or_default().push(flow.gbps.0);
                 }
             }
         }
-        let medians = samples.into_iter().filter(|(_, (nodes, _))| nodes.len() >= FEWEST_LOOK_ALIKES);
-        let usual = medians.map(|(likeness, (_, mut rates))| {
+        let has_look_alikes = fleet.active().len() >= FEWEST_LOOK_ALIKES;
+        samples.retain(|likeness, rates| {
+            has_look_alikes && rates.len() >= likeness.plane.map_or(FEWEST_LOOK_ALIKES, |_| FEWEST_IN_A_PLANE)
+        });
+        let usual = samples.into_iter().map(|(likeness, mut rates)| {
             rates.sort_by(f64::total_cmp);
             (likeness, Gbps(rates[(rates.len() - 1) / 2]))
         });
@@ -80,7 +85,13 @@ impl Yardstick {
 
     /// What a pair like this one reaches alone.
     pub(super) fn usual(&self, fleet: &Fleet, step: &Step, pair: &Pair) -> Option<Gbps> {
-        let usual = |site| self.usual.get(&Likeness::of(fleet, step, site)?).copied();
+        let usual = |site| {
+            let likeness = Likeness::of(fleet, step, site)?;
+            self.usual
+                .get(&likeness)
+                .or_else(|| self.usual.get(&Likeness { plane: None, ..likeness }))
+                .copied()
+        };
         (!self.usual.is_empty()).then(|| Some(usual(&pair.from)?.min(usual(&pair.to)?)))?
     }
 

@@ -10,6 +10,9 @@ pub const ENOUGH_NODES: usize = 3;
 /// The idle candidates that are most like the first node under test, and nearest to it by name.
 pub fn choose(under_test: &[&RailNode], candidates: &[&RailNode]) -> Vec<String> {
     let Some(first) = under_test.first() else { return Vec::new() };
+    let rates = |node: &RailNode| {
+        Vec::from_iter(node.status.iter().flat_map(|it| &it.report.rails).map(|it| (it.plane, it.expected)))
+    };
     let here = candidates.partition_point(|node| node.metadata.name < first.metadata.name);
     let is_other = |node: &RailNode| under_test.iter().all(|own| own.metadata.name != node.metadata.name);
     let mut idle: Vec<_> = (candidates.iter().enumerate())
@@ -24,7 +27,12 @@ pub fn choose(under_test: &[&RailNode], candidates: &[&RailNode]) -> Vec<String>
                     .qualification
                     .as_ref()
                     .is_some_and(|standing| standing.verdict != Some(Verdict::Passed));
-            let rank = (node.spec.policy != first.spec.policy, is_doubtful, place.abs_diff(here));
+            let rank = (
+                node.spec.policy != first.spec.policy,
+                rates(node) != rates(first),
+                is_doubtful,
+                place.abs_diff(here),
+            );
             (report.holders.is_empty() && report.rails.iter().any(|rail| rail.plane.is_some()))
                 .then(|| (rank, node.name_any()))
         })

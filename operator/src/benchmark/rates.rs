@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use kube::{
-    Api, Client,
+    Api,
     api::{Patch, PatchParams},
 };
 use railkeeper_bench::Results;
@@ -15,11 +15,16 @@ use railkeeper_core::{
 use railkeeper_crds::RailNode;
 use serde_json::json;
 
-/// Each rail's rate alone, by node and then by PCI address and port, unless its test was in trouble.
+use super::Context;
+
+/// Each rail's rate alone, by node and then by PCI address and port, unless its test was in trouble or
+/// its partner may have held it back.
 pub fn of(results: &Results) -> BTreeMap<String, BTreeMap<String, Gbps>> {
     let fleet = Fleet::new(&results.nodes);
     let mut by_node: BTreeMap<String, BTreeMap<String, Gbps>> = BTreeMap::new();
-    let doubtful = results.findings.iter().filter(|finding| finding.severity == Severity::Inconclusive);
+    let doubtful = results.findings.iter().filter(|it| {
+        it.severity == Severity::Inconclusive || it.severity == Severity::Failure && it.peer.is_some()
+    });
     let doubtful: BTreeSet<_> = doubtful
         .flat_map(|finding| {
             finding.node.iter().flat_map(|node| finding.rails.iter().map(move |rail| (node, rail)))
@@ -34,14 +39,22 @@ pub fn of(results: &Results) -> BTreeMap<String, BTreeMap<String, Gbps>> {
     by_node
 }
 
-/// A rail that has no rate keeps its last.
-pub async fn record(client: Client, results: &Results) {
-    let api: &Api<RailNode> = &Api::all(client);
+/// A rail that has no rate keeps its last. Where a policy qualifies the node, only its own runs count.
+pub async fn record(context: &Context, results: &Results) {
+    let is_qualified = |node: &str| {
+        let policy =
+            context.fleet.rail_nodes.get(node).and_then(|it| it.0.as_ref().ok()?.spec.policy.clone());
+        let policy = policy.and_then(|name| context.fleet.policies.get(&name));
+        policy.is_some_and(|it| it.0.as_ref().is_ok_and(|it| it.spec.qualification().is_some()))
+    };
+    let mut rates = of(results);
+    rates.retain(|node, _| !is_qualified(node));
+    let api: &Api<RailNode> = &Api::all(context.client.clone());
     let write = |(node, rates): (String, _)| async move {
         let patch = Patch::Merge(json!({"spec": {"measuredGbps": rates}}));
         if let Err(error) = api.patch_metadata(&node, &PatchParams::default(), &patch).await {
             tracing::warn!("cannot note the measured rates on RailNode {node}: {error}");
         }
     };
-    stream::iter(of(results)).for_each_concurrent(crate::WRITES_AT_ONCE, write).await;
+    stream::iter(rates).for_each_concurrent(crate::WRITES_AT_ONCE, write).await;
 }

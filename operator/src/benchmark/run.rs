@@ -81,7 +81,7 @@ pub async fn conduct(
             results.add([Finding::new(Severity::Warning, Cause::Refused, message)]);
         }
         if benchmark.spec.tests.is_empty() {
-            rates::record(context.client.clone(), &results).await;
+            rates::record(&context, &results).await;
         }
         tracing::info!(benchmark = name, verdict = %results.verdict, "{}", results.headline());
         run.finish(&results, stored.ok())
@@ -108,7 +108,7 @@ impl<'a> Run<'a> {
     fn finish(&self, results: &Results, stored: Option<StoredResults>) -> Finished {
         self.reporter.complete(results, stored);
         let verdicts = NodeVerdict::of_each(&results.nodes, &results.findings, &results.measurements);
-        Finished { uid: self.uid.clone(), verdicts, headline: results.headline() }
+        Finished { uid: self.uid.clone(), verdicts, rates: rates::of(results), headline: results.headline() }
     }
 
     async fn measure(&self, benchmark: &RailBenchmark, turn: &mut Option<Turn<'a>>) -> Results {

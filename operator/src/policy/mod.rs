@@ -14,9 +14,8 @@ use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams, PostParams},
     core::DeserializeGuard,
-    runtime::watcher::Config,
 };
-use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, mirror::Mirror, retry::Retry};
+use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, retry::Retry};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -29,7 +28,7 @@ const BETWEEN_PASSES: Duration = Duration::from_millis(200);
 pub async fn run(client: Client, mut fleet: Fleet, default_pools: bool) -> Infallible {
     let policy_api: Api<DeserializeGuard<RailPolicy>> = Api::all(client.clone());
     let node_api: Api<DeserializeGuard<RailNode>> = Api::all(client);
-    let mut policies = Mirror::new(policy_api.clone(), Config::default()).filled().await;
+    let mut policies = fleet.policies.clone();
     let mut retry = Retry::default();
     loop {
         let seen =

@@ -18,9 +18,9 @@ use kube::{
     core::DeserializeGuard,
     runtime::{events::EventType, watcher::Config},
 };
-use railkeeper_core::benchmark::NodeVerdict;
+use railkeeper_core::{benchmark::NodeVerdict, rate::Gbps};
 use railkeeper_crds::{
-    RailBenchmark, RailNode, RailPolicy, mirror::Mirror, qualification::RECORD_ANNOTATION, retry::Retry,
+    RailBenchmark, RailNode, mirror::Mirror, qualification::RECORD_ANNOTATION, retry::Retry,
 };
 use serde_json::json;
 use tokio::{
@@ -47,6 +47,7 @@ const BENCHMARKS_KEPT: usize = 10;
 pub struct Finished {
     pub uid: String,
     pub verdicts: BTreeMap<String, NodeVerdict>,
+    pub rates: BTreeMap<String, BTreeMap<String, Gbps>>,
     /// For a node that has no verdict of its own.
     pub headline: String,
 }
@@ -60,7 +61,6 @@ struct Started {
 struct Controller {
     client: Client,
     fleet: Fleet,
-    policies: Mirror<DeserializeGuard<RailPolicy>>,
     benchmarks: Mirror<DeserializeGuard<RailBenchmark>>,
     /// By UID.
     started: BTreeMap<String, Started>,
@@ -76,7 +76,6 @@ pub async fn run(
     mut finished: mpsc::UnboundedReceiver<Finished>,
 ) -> Infallible {
     let mut controller = Controller {
-        policies: Mirror::new(Api::all(client.clone()), Config::default()).filled().await,
         benchmarks: Mirror::new(Api::all(client.clone()), Config::default().labels(STARTED_BY))
             .filled()
             .await,
@@ -97,7 +96,7 @@ pub async fn run(
         tokio::select! {
             Some(finished) = finished.recv() => controller.hear(finished),
             () = controller.fleet.rail_nodes.changed() => {}
-            () = controller.policies.changed() => {}
+            () = controller.fleet.policies.changed() => {}
             () = controller.benchmarks.changed() => {}
             () = retry.due() => {}
             () = sleep(wait.unwrap_or_default()), if wait.is_some() => {}
@@ -106,12 +105,14 @@ pub async fn run(
 }
 
 impl Controller {
-    fn hear(&mut self, Finished { uid, mut verdicts, headline }: Finished) {
+    fn hear(&mut self, Finished { uid, mut verdicts, mut rates, headline }: Finished) {
         let Some(Started { run, name, .. }) = self.started.remove(&uid) else { return };
         for (node, (inventory, request)) in run.nodes {
             let verdict =
                 verdicts.remove(&node).unwrap_or_else(|| NodeVerdict::inconclusive(headline.clone()));
-            self.outcomes.insert(node, Outcome { benchmark: name.clone(), verdict, inventory, request });
+            let rates = rates.remove(&node).unwrap_or_default();
+            self.outcomes
+                .insert(node, Outcome { benchmark: name.clone(), verdict, rates, inventory, request });
         }
     }
 
@@ -121,8 +122,12 @@ impl Controller {
         let nodes: Vec<&RailNode> = guards.iter().filter_map(|guard| guard.0.as_ref().ok()).collect();
         self.forget(&nodes);
         let runs = self.started.values().map(|started| &started.run).collect();
-        let seen =
-            Seen { policies: self.policies.all(), nodes: nodes.clone(), runs, outcomes: &self.outcomes };
+        let seen = Seen {
+            policies: self.fleet.policies.all(),
+            nodes: nodes.clone(),
+            runs,
+            outcomes: &self.outcomes,
+        };
         let next = plan::advance(&seen, Timestamp::now());
 
         let writes = stream::iter(&next.records).map(|(node, record)| self.write(node, record));
@@ -152,7 +157,7 @@ impl Controller {
                 .ok()
                 .map(|at| nodes[at]);
             node.is_some_and(|node| {
-                let policy = node.spec.policy.as_ref().and_then(|policy| self.policies.get(policy));
+                let policy = node.spec.policy.as_ref().and_then(|policy| self.fleet.policies.get(policy));
                 let qualifies =
                     policy.is_some_and(|it| it.0.as_ref().is_ok_and(|it| it.spec.qualification().is_some()));
                 let last = node.spec.qualification.as_ref().and_then(|standing| standing.benchmark.as_ref());
@@ -169,10 +174,13 @@ impl Controller {
 
     async fn write(&self, node: &RailNode, record: &Record) -> bool {
         let name = node.name_any();
+        let mut rates = node.spec.measured_gbps.clone();
+        rates.extend(self.outcomes.get(&name).into_iter().flat_map(|outcome| outcome.rates.clone()));
         // An administrator may have just changed the quarantines.
         let mut patch = vec![
             json!({"op": "test", "path": "/metadata/generation", "value": node.meta().generation}),
             json!({"op": "add", "path": "/spec/quarantines", "value": record.quarantines}),
+            json!({"op": "add", "path": "/spec/measuredGbps", "value": rates}),
             json!({"op": "add", "path": "/spec/learnt", "value": record.learnt}),
             json!({"op": "add", "path": "/spec/qualification", "value": record.qualification.clone().unwrap_or_default()}),
         ];
@@ -238,7 +246,7 @@ impl Controller {
     }
 
     async fn mark(&mut self, nodes: &[&RailNode]) -> bool {
-        let rules: BTreeMap<String, _> = (self.policies.all().iter())
+        let rules: BTreeMap<String, _> = (self.fleet.policies.all().iter())
             .filter_map(|policy| Some((policy.name_any(), policy.0.as_ref().ok()?.spec.qualification()?)))
             .collect();
         let (mut before, mut changes) = (std::mem::take(&mut self.shown), Vec::new());

@@ -120,11 +120,10 @@ impl<'a> Next<'a> {
             self.held_back.push(policy.clone());
         }
 
-        let action = if may_act { rules.on_failure } else { OnFailure::Report };
         self.change(nodes.iter().map(|node| {
             let mut record = Record::of(&node.spec);
-            if let Some((outcome, status)) = outcome(node).zip(node.status.as_ref()) {
-                record = record.after(outcome, &status.report, action, node.spec.contention.learns(), now);
+            if let Some(outcome) = outcome(node) {
+                record = record.after(outcome, node, rules.on_failure, may_act, now);
             }
             if let Some(standing) = &mut record.qualification {
                 standing.held &= rules.new_nodes;

@@ -1,14 +1,17 @@
 //! The part of a RailNode's spec that qualification writes, and how a verdict changes it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use railkeeper_core::{
     allocation::NodeReport,
-    benchmark::{NodeVerdict, Verdict},
+    benchmark::{Cause, NodeVerdict, Verdict},
     ids::RailId,
     inventory::{LearntDomain, Quarantine},
+    rate::Gbps,
 };
 use railkeeper_crds::{
-    RailNodeSpec,
+    RailNode, RailNodeSpec,
     qualification::{OnFailure, Standing},
 };
 use serde::{Deserialize, Serialize};
@@ -30,6 +33,8 @@ pub struct Record {
 pub struct Outcome {
     pub benchmark: String,
     pub verdict: NodeVerdict,
+    /// Each rail's rate alone.
+    pub rates: BTreeMap<String, Gbps>,
     /// What the node was like when the run was asked for.
     pub inventory: String,
     pub request: Option<String>,
@@ -46,49 +51,48 @@ impl Record {
             (self.quarantines, self.learnt, self.qualification);
     }
 
-    /// Takes in an outcome. `action` is what may be done about a fault.
+    /// Takes in an outcome. A new fault gets the `wanted` action, if the policy may act.
     pub fn after(
         &self,
         outcome: &Outcome,
-        report: &NodeReport,
-        action: OnFailure,
-        learns: bool,
+        node: &RailNode,
+        wanted: OnFailure,
+        may_act: bool,
         now: Timestamp,
     ) -> Self {
         let (before, new) = (self.qualification.clone().unwrap_or_default(), &outcome.verdict);
-        // A worker tests a port through whichever of its VFs it was given.
-        let port = |id: &RailId| report.rail(*id).and_then(|rail| rail.physical_port).unwrap_or(*id);
-        let has_passed = |rail: RailId| new.passed.iter().any(|id| port(id) == rail);
+        let ports = Ports { report: node.status.as_ref().map(|status| &status.report), verdict: new };
         let found = new.blamed.iter().map(|(id, finding)| Quarantine {
-            rail: port(id),
+            rail: ports.of(*id),
             reason: shortened(&finding.message, LONGEST_REASON),
             cause: Some(finding.cause),
         });
         let mut faults: Vec<Quarantine> = found.collect();
-        // What was acted on once, and is in force no longer, an administrator has lifted.
-        let is_fresh = |fault: &Quarantine| {
-            before.action != action || before.faults.iter().all(|old| old.rail != fault.rail)
-        };
-        let mut quarantines = self.quarantines.clone();
-        quarantines.retain(|quarantine| quarantine.cause.is_none() || !has_passed(quarantine.rail));
-        for fault in faults.iter().filter(|fault| action == OnFailure::Quarantine && is_fresh(fault)) {
-            if quarantines.iter().all(|quarantine| quarantine.rail != fault.rail) {
-                quarantines.push(fault.clone());
-            }
-        }
-        let was_failed = before.verdict == Some(Verdict::Failed);
-        let has_fresh_fault =
-            faults.iter().any(is_fresh) || new.lacks_rails && (!was_failed || before.action != action);
-        // A rail that has been removed for good cannot pass, and the node has done without it.
-        let is_left = |old: &&Quarantine| {
-            !new.is_whole && !has_passed(old.rail) && faults.iter().all(|it| it.rail != old.rail)
-        };
-        let left: Vec<Quarantine> = before.faults.iter().filter(is_left).cloned().collect();
-        faults.extend(left);
 
-        let has_recovered = new.is_whole || !before.faults.is_empty() && faults.is_empty();
+        // What was acted on once, and is in force no longer, an administrator has lifted.
+        let is_among = |faults: &[Quarantine], rail: RailId| faults.iter().any(|fault| fault.rail == rail);
+        let is_fresh = |fault: &&Quarantine| before.action != wanted || !is_among(&before.faults, fault.rail);
+        let was_failed = before.verdict == Some(Verdict::Failed);
+        let has_news = faults.iter().any(|fault| is_fresh(&fault))
+            || new.lacks_rails && (!was_failed || before.action != wanted);
+        let action = has_news.then_some(if may_act { wanted } else { OnFailure::Report });
+        let mut quarantines = self.quarantines.clone();
+        quarantines.retain(|quarantine| {
+            quarantine.cause.is_none() || !ports.is_cured(quarantine.rail, quarantine.cause)
+        });
+        let added = faults.iter().filter(is_fresh).filter(|fault| !is_among(&quarantines, fault.rail));
+        quarantines.extend(Vec::from_iter(added.filter(|_| action == Some(OnFailure::Quarantine)).cloned()));
+        let left = before
+            .faults
+            .iter()
+            .filter(|old| !ports.is_cured(old.rail, old.cause) && !is_among(&faults, old.rail));
+        faults.extend(Vec::from_iter(left.cloned()));
+        let still_doubted = before.doubted.iter().copied().filter(|rail| !ports.is_cured(*rail, None));
+        let doubted = BTreeSet::from_iter(still_doubted.chain(new.failed.iter().map(|id| ports.of(*id))));
+
+        let has_recovered =
+            faults.is_empty() && doubted.is_empty() && (new.is_whole || !before.doubted.is_empty());
         let (verdict, message) = match (new.verdict, before.verdict) {
-            (Verdict::Failed, _) => (Verdict::Failed, &new.message),
             (Verdict::Passed, Some(Verdict::Failed)) if !has_recovered => (Verdict::Failed, &before.message),
             (Verdict::Passed, _) if before.held && !new.is_whole => (Verdict::Inconclusive, &new.message),
             (Verdict::Inconclusive, Some(kept @ (Verdict::Passed | Verdict::Failed))) => {
@@ -96,40 +100,57 @@ impl Record {
             }
             (verdict, _) => (verdict, &new.message),
         };
-        let learnt = if learns {
-            LearntDomain::after(&self.learnt, &new.hidden_domains, &new.passed)
-        } else {
-            self.learnt.clone()
-        };
-        let is_done = new.verdict == Verdict::Passed
-            && verdict == Verdict::Passed
-            && quarantines.iter().all(|it| it.cause.is_none());
+        let mut learnt = self.learnt.clone();
+        if node.spec.contention.learns() {
+            learnt = LearntDomain::after(&learnt, &new.hidden_domains, &new.passed);
+        }
+        // A node that was only due by the schedule, and was busy, can wait for the next time.
+        let was_routine = (before.setbacks, &before.inventory, &before.request)
+            == (0, &outcome.inventory, &outcome.request);
+        let is_done = verdict == Verdict::Passed && (new.verdict == Verdict::Passed || was_routine);
         let standing = Standing {
-            held: before.held && !new.is_whole,
-            tainted: verdict == Verdict::Failed
-                && (before.tainted || action == OnFailure::Taint && has_fresh_fault),
+            held: before.held && verdict != Verdict::Passed,
+            tainted: verdict == Verdict::Failed && (before.tainted || action == Some(OnFailure::Taint)),
             verdict: Some(verdict),
             message: shortened(message, LONGEST_MESSAGE),
             faults,
-            action: if new.blamed.is_empty() && !new.lacks_rails && !is_done {
-                before.action
-            } else {
-                action
-            },
+            doubted: Vec::from_iter(doubted),
+            action: action.unwrap_or(before.action),
             benchmark: Some(outcome.benchmark.clone()),
             time: Some(Time(now)),
-            // What has just been learnt is worth another run at once.
-            setbacks: if learnt != self.learnt {
-                1
-            } else if is_done {
-                0
-            } else {
-                before.setbacks.saturating_add(1)
+            setbacks: match is_done && quarantines.iter().all(|quarantine| quarantine.cause.is_none()) {
+                // What has just been learnt is worth another run at once.
+                _ if learnt != self.learnt => 1,
+                true => 0,
+                false => before.setbacks.saturating_add(1),
             },
             inventory: outcome.inventory.clone(),
             request: outcome.request.clone(),
         };
         Self { quarantines, learnt, qualification: Some(standing) }
+    }
+}
+
+/// A verdict, by physical port. A worker tests a port through whichever of its VFs it was given.
+struct Ports<'a> {
+    report: Option<&'a NodeReport>,
+    verdict: &'a NodeVerdict,
+}
+
+impl Ports<'_> {
+    fn of(&self, id: RailId) -> RailId {
+        self.report.and_then(|report| report.rail(id)?.physical_port).unwrap_or(id)
+    }
+
+    /// Whether it has passed a test that would have shown this cause, or has been removed for good.
+    fn is_cured(&self, port: RailId, cause: Option<Cause>) -> bool {
+        let is_in = |rails: &BTreeSet<RailId>| rails.iter().any(|id| self.of(*id) == port);
+        let shows_in_a_loop =
+            matches!(cause, None | Some(Cause::LinkDown | Cause::PortBelowRate | Cause::PcieDowngraded));
+        match is_in(&self.verdict.passed) {
+            true => shows_in_a_loop || !is_in(&self.verdict.looped),
+            false => self.verdict.is_whole,
+        }
     }
 }
 

@@ -236,3 +236,15 @@ pub fn findings(inquiry: &Inquiry) -> BTreeMap<Site, Finding> {
     }
     blamed
 }
+
+/// A faulty partner explains why a rail failed, but does not show that it is sound.
+pub fn unproven(inquiry: &Inquiry, accounted_for: &BTreeSet<&Site>) -> Vec<Finding> {
+    let is_unproven = |it: &Hearing| it.suspect.needs >= Grade::Alone && !accounted_for.contains(it.site);
+    let finding = |Hearing { site, .. }| {
+        let message = format!(
+            "{site} has yet to pass with any partner, and one of them is at fault. Test it with another node"
+        );
+        Finding::new(Severity::Inconclusive, Cause::Skipped, message).at([site])
+    };
+    Hearing::open(inquiry).filter(is_unproven).map(finding).collect()
+}

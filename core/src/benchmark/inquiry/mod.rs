@@ -6,6 +6,7 @@
 
 mod blame;
 mod evidence;
+mod loops;
 mod paths;
 mod search;
 #[cfg(test)]
@@ -21,7 +22,7 @@ use self::{
 };
 use super::{
     Between, Cause, Direction, Finding, Fleet, Flow, Grouping, Length, Measurement, Node, Pair, Placement,
-    Purpose, Severity, Site, Step, Test, Yardstick,
+    Purpose, Step, Test, Yardstick,
     judge::{self, Judge, Sign},
     schedule::{Meeting, Round},
     yardstick::FEWEST_LOOK_ALIKES,
@@ -128,7 +129,7 @@ impl<'a> Inquiry<'a> {
     /// The retests to run next, until there are none. No step is asked for twice.
     pub fn next_round(&mut self) -> Option<Round> {
         let stages: [fn(&Inquiry) -> Vec<Step>; 4] =
-            [|it| it.loops(), blame::wanted, paths::wanted, search::wanted];
+            [loops::wanted, blame::wanted, paths::wanted, search::wanted];
         let wanted = stages.into_iter().find_map(|stage| {
             let mut steps = stage(self);
             steps.retain(|step| !self.retests.contains_key(step));
@@ -185,54 +186,9 @@ impl<'a> Inquiry<'a> {
         places.filter_map(|place| self.nodes.get(place?).copied())
     }
 
-    fn lone_node(&self) -> Option<&'a Node> {
-        let [node] = self.nodes[..] else { return None };
-        (self.test.between != Between::Rails && !node.partner_only).then_some(node)
-    }
-
-    fn loop_of(&self, site: Site) -> Step {
-        let size = self.test.sizes().pop().expect("a test has at least one size");
-        let (grouping, placement, pairs) =
-            (Grouping::Solo, Placement::Local, vec![Pair { from: site.clone(), to: site }]);
-        Step { test: self.index, grouping, size, threads: 1, placement, pairs, purpose: Purpose::Retest }
-    }
-
-    /// A lone node's rails that could not reach each other are each tested against themselves.
-    fn loops(&self) -> Vec<Step> {
-        let sites =
-            self.lone_node().into_iter().flat_map(|node| node.available().map(|rail| node.site(rail)));
-        sites.filter(|site| !self.trials.has_sent(site)).map(|site| self.loop_of(site)).collect()
-    }
-
-    /// What a lone node's verdict does not cover.
-    fn alone(&self, findings: &mut Vec<Finding>) {
-        let Some(node) = self.lone_node() else { return };
-        let sites = || node.available().map(|rail| node.site(rail));
-        let looped =
-            sites().any(|site| self.taken(&self.loop_of(site)).is_some_and(|it| it.trouble.is_none()));
-        if looped {
-            let is_between_its_rails =
-                |finding: &Finding| finding.cause == Cause::Unreachable && finding.peer == finding.node;
-            findings.retain(|finding| !is_between_its_rails(finding) && finding.cause != Cause::Skipped);
-        }
-        let untested = if looped {
-            "each rail sent to itself, so its cables and the switches went untested"
-        } else {
-            "its rails sent to each other, so its paths to other nodes went untested"
-        };
-        if sites().any(|site| self.trials.has_sent(&site)) {
-            let finding = Finding::new(
-                Severity::Warning,
-                Cause::Skipped,
-                format!("{} had no partner: {untested}", node.name),
-            );
-            findings.push(Finding { node: Some(node.name.clone()), ..finding });
-        }
-    }
-
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.settled.clone();
-        self.alone(&mut findings);
+        loops::explain(self, &mut findings);
         let (blamed, groups) = (blame::findings(self), search::findings(self));
         let contending: BTreeSet<&String> = groups.iter().filter_map(|group| group.node.as_ref()).collect();
         let is_explained = |case: &Case| {
@@ -243,7 +199,10 @@ impl<'a> Inquiry<'a> {
                 || case.sign.finding.cause == Cause::HiddenContention
                     && ends.any(|site| contending.contains(&site.node))
         };
-        findings.extend(paths::findings(self, self.cases.iter().filter(|case| !is_explained(case))));
+        let unexplained: Vec<&Case> = self.cases.iter().filter(|case| !is_explained(case)).collect();
+        findings.extend(paths::findings(self, unexplained.iter().copied()));
+        let named = unexplained.iter().flat_map(|case| &case.sign.pairs).flat_map(Pair::ends);
+        findings.extend(blame::unproven(self, &named.chain(blamed.keys()).collect()));
         findings.extend(blamed.into_values().chain(groups.iter().cloned()));
         findings
     }

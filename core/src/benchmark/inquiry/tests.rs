@@ -102,7 +102,11 @@ fn counters_name_the_cause_and_link_errors_need_no_third_node() {
             flow.counters = Some(Box::new(flow.pair.ends().map(read)));
         };
         let run = qualify_with(&Test::default(), &fleet(nodes, 2), slow("b 1", 150.0), count);
-        assert_eq!(complaints(&run), [(Failure, cause, "b1".into())]);
+        let unproven = (nodes == 2).then(|| (Inconclusive, Skipped, "a1".into()));
+        assert_eq!(
+            complaints(&run),
+            Vec::from_iter([(Failure, cause, "b1".into())].into_iter().chain(unproven))
+        );
         assert!(run.findings[0].message.contains(words), "{}", run.findings[0].message);
     }
 }
@@ -110,10 +114,11 @@ fn counters_name_the_cause_and_link_errors_need_no_third_node() {
 #[test]
 fn a_port_a_pcie_link_or_a_missing_rail_stands_out_by_itself() {
     let mut nodes = fleet(5, 4);
-    let hardware = Hardware { port_gbps: Some(Gbps(400.0)), ..Hardware::default() };
+    let hardware =
+        Hardware { model: Some("15b3:1021".into()), port_gbps: Some(Gbps(400.0)), ..Hardware::default() };
     nodes.iter_mut().flat_map(|node| &mut node.rails).for_each(|rail| rail.hardware = Some(hardware.clone()));
     // Each has been that way since its agent started, so its expected rate is low too.
-    nodes[0].rails[1].hardware = Some(Hardware { port_gbps: Some(Gbps(200.0)), ..Hardware::default() });
+    nodes[0].rails[1].hardware = Some(Hardware { port_gbps: Some(Gbps(200.0)), ..hardware.clone() });
     let link = Downgraded {
         address: "43:00.0".parse().unwrap(),
         now: "32 GT/s x8".into(),
@@ -183,6 +188,28 @@ fn a_lone_node_passes_and_says_what_that_leaves_untested() {
         assert_eq!(complaints(&run), [(Warning, Skipped, "a".into())]);
         assert!(run.findings[0].message.contains(words));
     }
+}
+
+/// Node a, with b and c borrowed for it.
+fn borrowing(mut nodes: Vec<Node>) -> Vec<Node> {
+    nodes[1..].iter_mut().for_each(|node| (node.partner_only, node.sends_back) = (true, true));
+    nodes
+}
+
+#[test]
+fn a_node_that_is_tested_by_itself_is_held_to_its_look_alikes_too() {
+    let run = qualify(&Test::default(), &borrowing(fleet(3, 8)), slow("a 1", 368.0));
+    assert_eq!(complaints(&run), [(Failure, Slow, "a1".into())]);
+}
+
+#[test]
+fn a_rail_that_no_partner_can_keep_up_with_is_tested_against_itself() {
+    let mut nodes = borrowing(vec![node("a", 2), node("b", 1), node("c", 1)]);
+    nodes[1..].iter_mut().for_each(|node| node.rails[0].expected = Some(Gbps(100.0)));
+    let run = qualify(&Test::default(), &nodes, |_, _, pair| {
+        Ok(if pair.is_loop() && pair.from.rail == "1" { 394.0 } else { 99.0 })
+    });
+    assert_eq!(complaints(&run), [(Failure, Slow, "a0>a".into()), (Warning, Skipped, "a".into())]);
 }
 
 /// Nodes a and c are on switch x, and the rest on y. All that a round sends from one to the other shares `gbps`.

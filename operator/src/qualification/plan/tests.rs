@@ -73,6 +73,7 @@ impl Cluster {
                 node,
                 Outcome {
                     benchmark: "b".into(),
+                    rates: BTreeMap::new(),
                     verdict: verdicts.next().unwrap_or_else(|| passed(&RAILS)),
                     inventory,
                     request,
@@ -103,7 +104,7 @@ fn passed(rails: &[&str]) -> NodeVerdict {
 
 fn failed(cause: Cause) -> NodeVerdict {
     let blamed = [(rail(RAILS[0]), Finding::new(Severity::Failure, cause, "slow"))].into();
-    NodeVerdict { verdict: Verdict::Failed, blamed, ..passed(&RAILS[1..]) }
+    NodeVerdict { verdict: Verdict::Failed, blamed, failed: [rail(RAILS[0])].into(), ..passed(&RAILS[1..]) }
 }
 
 #[test]
@@ -117,6 +118,14 @@ fn a_node_that_has_passed_is_left_alone_until_its_rails_change_or_it_is_asked_fo
     // The run was on a Friday at midnight.
     assert_eq!([cluster.due_after(50 * 3600 - 1).len(), cluster.due_after(1).len()], [2, 3]);
     assert_eq!(Cluster::new(json!({}), 3).due_after(0), [""; 0]);
+}
+
+#[test]
+fn a_node_that_is_busy_at_its_scheduled_time_waits_for_the_next() {
+    let mut cluster = Cluster::new(json!({"qualification": {"schedule": "0 3 * * *"}}), 1);
+    cluster.run(&[]);
+    cluster.run(&[NodeVerdict::inconclusive("busy".into())]);
+    assert_eq!((cluster.standing().verdict, cluster.due_after(3600).len()), (Some(Verdict::Passed), 0));
 }
 
 #[test]
@@ -140,7 +149,10 @@ fn a_new_node_is_held_until_all_its_rails_pass_and_is_tried_less_and_less_often(
 fn only_a_pass_of_that_rail_lifts_a_quarantine_and_never_an_administrators() {
     let mut cluster = Cluster::new(json!({"qualification": {"onFailure": "Quarantine"}}), 1);
     cluster.nodes[0].spec.quarantines = from_value(json!([{"rail": "84:00.0/1", "reason": "mine"}])).unwrap();
-    for verdict in [failed(Cause::Slow), passed(&RAILS[2..]), NodeVerdict::inconclusive(String::new())] {
+    let looped = NodeVerdict { looped: RAILS.map(rail).into(), ..passed(&RAILS) };
+    for verdict in
+        [failed(Cause::Slow), looped, passed(&RAILS[2..]), NodeVerdict::inconclusive(String::new())]
+    {
         cluster.run(&[verdict]);
         assert_eq!(cluster.quarantined(), [rail(RAILS[3]), rail(RAILS[0])]);
         assert_eq!(cluster.standing().verdict, Some(Verdict::Failed));
