@@ -95,6 +95,7 @@
 - kind: RailBenchmark
   spec: {tests: [{target: node-1}]}
   says: [target is for window]
+- kind: RailBenchmark
   spec: {concurrency: 0}
   says: [write concurrency of 1 or more]
 - kind: RailBenchmark

@@ -56,20 +56,22 @@ fn ask_again(node: &str) {
 fn a_rail_that_fails_is_quarantined_until_it_passes() {
     cluster::reset();
     let (node, _forget) = (NODES[0], Forget);
-    lab::fault(&format!("mtu {node} 3 600"));
+    lab::fault(&format!("link-down {node} 3"));
     cluster::apply_policy(
         json!({"qualification": {"onFailure": "Quarantine", "maxFailedPercent": 100, "template": {"tests": [{"rails": "Solo"}]}}}),
     );
     let failed = next_standing(node, &Value::Null);
     assert_eq!(
         [&failed["faults"][0]["rail"], &failed["faults"][0]["cause"]],
-        ["0000:84:00.0/1", "MtuMismatch"],
+        ["0000:84:00.0/1", "LinkDown"],
         "{failed:#}"
     );
     cluster::wait_for_free(node, "heavy 1/1, light 96/96");
     wait_for_condition(node, "QualificationFailed");
 
     lab::fault("clear");
+    cluster::wait_for_reason(&format!("railnode/{node}"), "RailsHealthy", "NoFailures");
+    cluster::wait_for_free(node, "heavy 1/1, light 96/96");
     ask_again(node);
     wait_for_condition(node, "Qualified");
     cluster::wait_for_free(node, "heavy 2/2, light 128/128");
@@ -131,7 +133,7 @@ fn a_new_node_with_a_slow_rail_gets_no_pod_until_it_is_repaired() {
 fn when_too_many_nodes_fail_it_stops_acting_and_a_users_benchmark_never_acts() {
     reset_three();
     let _forget = Forget;
-    ["mtu node-1 0 600", "mtu node-2 1 600"].iter().for_each(|fault| lab::fault(fault));
+    ["link-down node-1 0", "link-down node-2 1"].iter().for_each(|fault| lab::fault(fault));
     cluster::apply_policy(
         json!({"qualification": {"onFailure": "Quarantine", "template": {"tests": [{"rails": "Solo"}]}}}),
     );

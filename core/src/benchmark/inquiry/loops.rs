@@ -11,7 +11,8 @@ fn is_lone(inquiry: &Inquiry) -> bool {
 
 /// The nodes that must be covered whole: one that is alone, and those for which partners were borrowed.
 fn nodes<'a>(inquiry: &Inquiry<'a>) -> impl Iterator<Item = &'a Node> {
-    let is_meant = is_lone(inquiry) || inquiry.nodes.iter().any(|node| node.sends_back);
+    let is_meant = inquiry.test.pattern().is_none()
+        && (is_lone(inquiry) || inquiry.nodes.iter().any(|node| node.sends_back));
     inquiry.nodes.iter().copied().filter(move |node| is_meant && !node.partner_only)
 }
 
@@ -35,7 +36,7 @@ pub fn wanted(inquiry: &Inquiry) -> Vec<Step> {
                 (node.site(rail), inquiry.nodes.iter().filter(|other| other.name != node.name));
             let is_matched =
                 others.filter_map(|other| other.in_plane(rail.plane)).any(|other| other.can_test(rail));
-            if !is_matched && !(is_lone(inquiry) && inquiry.trials.has_sent(&site)) {
+            if !(is_matched || is_lone(inquiry) && inquiry.trials.has_sent(&site)) {
                 steps.push(step(inquiry, &site));
             }
         }

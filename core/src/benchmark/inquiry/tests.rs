@@ -149,7 +149,7 @@ fn a_buffer_on_the_far_numa_node_is_trouble_in_the_test() {
     let model = |_: &Round, _: &Step, pair: &Pair| Ok(if pair.from.node == "a" { 300.0 } else { 394.0 });
     assert_eq!(
         complaints(&qualify_with(&Test::default(), &fleet(2, 1), model, far)),
-        [(Inconclusive, FarNuma, "a0".into())]
+        [(Inconclusive, FarNuma, "a0>b".into())]
     );
 }
 

@@ -313,7 +313,7 @@ impl Judge<'_> {
                 "{seen}, but the buffer of {site} was on NUMA node {far}, and its NIC is on {near}. Give the kubelet \
                  a Topology Manager policy, or free a core and memory on NUMA node {near}, and run it again"
             );
-            Some(Finding::new(Severity::Inconclusive, Cause::FarNuma, message).at([site]))
+            Some(unproven(Cause::FarNuma, message, site, flows))
         })
     }
 
@@ -365,6 +365,16 @@ fn names(flows: &[&Flow]) -> String {
     format!("{} {}", flows[0].pair.from.node, rails.join(" and "))
 }
 
+/// Trouble at one end leaves the other unproven too.
+fn unproven(cause: Cause, message: String, site: &Site, flows: &[&Flow]) -> Finding {
+    let ends = || flows.iter().flat_map(|flow| flow.pair.ends());
+    let peer = ends().find(|end| end.node != site.node).map(|end| end.node.clone());
+    Finding {
+        peer,
+        ..Finding::new(Severity::Inconclusive, cause, message).at([site].into_iter().chain(ends()))
+    }
+}
+
 /// Names the end whose thread waited longest.
 fn starved(seen: &str, flows: &[&Flow]) -> Sign {
     let ends = flows.iter().flat_map(|flow| flow.pollers_by_end());
@@ -375,7 +385,7 @@ fn starved(seen: &str, flows: &[&Flow]) -> Sign {
         "{seen}, but the thread of {site} was kept off the CPU for {:.0}% of the time. Free its core, and run it again",
         100.0 * share
     );
-    Sign::against(Finding::new(Severity::Inconclusive, Cause::PollerStarved, message).at([site]), flows)
+    Sign::against(unproven(Cause::PollerStarved, message, site, flows), flows)
 }
 
 fn unequal_mtus(flow: &Flow) -> Option<Finding> {
