@@ -84,7 +84,7 @@ fn a_team_can_benchmark_nodes_that_offer_nothing_compare_runs_and_have_them_expi
     let status = benchmark::run("before", spec.clone());
     assert_eq!((status["verdict"].as_str(), rails_measured(&status)), (Some("Passed"), 8), "{status:#}");
 
-    lab::fault("slow node-1 2 15");
+    lab::fault("slow node-1 2 10");
     let mut again = spec;
     (again["compareWith"], again["expireAfter"]) = (json!("before"), json!("10s"));
     let status = benchmark::run("after", again);

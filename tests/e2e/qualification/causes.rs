@@ -34,7 +34,7 @@ fn make(faults: &[&str]) {
 #[ignore = "it needs three nodes"]
 fn a_slow_rail_a_dead_link_and_a_port_at_half_speed() {
     make(&[
-        "slow node-1 0 16",
+        "slow node-1 0 10",
         "link-down node-2 2",
         "speed node-1 1 100000",
         "speed node-2 1 100000",
