@@ -847,6 +847,7 @@ spec:
                       - FarNuma
                       - Memlock
                       - Unsupported
+                      - CannotDrive
                       - Refused
                       - WorkerLost
                       - SetupFailed

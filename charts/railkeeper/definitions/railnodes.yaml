@@ -597,8 +597,8 @@ spec:
                   action:
                     default: Report
                     description: >-
-                      What was done about them. It is Report while the policy holds back because too
-                      many nodes have failed.
+                      What was done about the faults. It is Report while the policy holds back
+                      because too many nodes have failed.
                     enum:
                     - Report
                     - Quarantine
@@ -608,6 +608,14 @@ spec:
                     description: The last RailBenchmark that tested it.
                     nullable: true
                     type: string
+                  doubted:
+                    default: []
+                    description: The rails that were part of any failure, and have not passed since.
+                    items:
+                      maxLength: 20
+                      type: string
+                    maxItems: 256
+                    type: array
                   faults:
                     default: []
                     description: The rails that were at fault, and have not passed since.
@@ -653,6 +661,7 @@ spec:
                           - FarNuma
                           - Memlock
                           - Unsupported
+                          - CannotDrive
                           - Refused
                           - WorkerLost
                           - SetupFailed
@@ -765,6 +774,7 @@ spec:
                       - FarNuma
                       - Memlock
                       - Unsupported
+                      - CannotDrive
                       - Refused
                       - WorkerLost
                       - SetupFailed

@@ -179,7 +179,7 @@ mod tests {
     fn the_healthy_end_passes_only_once_another_partner_has_cleared_it() {
         let model = |step: &Step, pair: &Pair| {
             Ok(if pair.ends().iter().any(|site| site.to_string() == "a 1") {
-                100.0
+                healthy(step, pair).min(250.0)
             } else {
                 healthy(step, pair)
             })

@@ -90,8 +90,9 @@ impl Record {
         let still_doubted = before.doubted.iter().copied().filter(|rail| !ports.is_cured(*rail, None));
         let doubted = BTreeSet::from_iter(still_doubted.chain(new.failed.iter().map(|id| ports.of(*id))));
 
-        let has_recovered =
-            faults.is_empty() && doubted.is_empty() && (new.is_whole || !before.doubted.is_empty());
+        let has_recovered = faults.is_empty()
+            && doubted.is_empty()
+            && (new.is_whole || !before.doubted.is_empty() || !before.faults.is_empty());
         let (verdict, message) = match (new.verdict, before.verdict) {
             (Verdict::Passed, Some(Verdict::Failed)) if !has_recovered => (Verdict::Failed, &before.message),
             (Verdict::Passed, _) if before.held && !new.is_whole => (Verdict::Inconclusive, &new.message),
