@@ -9,6 +9,8 @@ use railkeeper_device_plugin::Options;
 use crate::{cluster, service};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  railkeeper agent --node gpu-12 --pod railkeeper-agent-x7k2p --namespace railkeeper")]
 pub struct Args {
     /// The node that this agent is on
     #[arg(long, env = "NODE_NAME")]

@@ -43,6 +43,10 @@ use crate::{
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  railkeeper bench -d mlx5_0 -d mlx5_1          # on host-b: waits for one client
+  railkeeper bench -d mlx5_0 -d mlx5_1 host-b   # on host-a: runs the test
+  railkeeper bench -d mlx5_0 -d mlx5_4 --local  # between two NICs of one host")]
 pub struct Args {
     /// The listener to test against, as HOST or HOST:PORT. --many-to-one, --multi-rail and --ring take
     /// several. Without one, this is the listener, and serves one client

@@ -6,6 +6,7 @@ mod agent;
 mod bench;
 mod clean_up;
 mod cluster;
+mod completions;
 mod doctor;
 mod import;
 mod logs;
@@ -51,6 +52,8 @@ enum Command {
     /// Measure rails between two hosts, with perftest's flags and no Kubernetes
     #[cfg(feature = "rdma")]
     Bench(Box<bench::Args>),
+    /// Print a script with which a shell completes commands and flags
+    Completions(completions::Args),
     /// Serve a node's rails to its kubelet (the chart runs this)
     #[cfg(feature = "rdma")]
     Agent(agent::Args),
@@ -75,6 +78,7 @@ async fn main() -> ExitCode {
         Command::Agent(args) => agent::run(args).await,
         Command::Operator(args) => operator::run(args).await,
         Command::CleanUp(args) => clean_up::run(args).await,
+        Command::Completions(args) => completions::run(args),
         Command::Import(args) => import::run(args),
         Command::Report(args) => report::run(args).await,
         #[cfg(feature = "rdma")]
@@ -90,4 +94,30 @@ async fn main() -> ExitCode {
         eprintln!("error: {error:#}");
         ExitCode::from(2)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_help_of_every_command_has_an_example_that_it_accepts() {
+        for command in Cli::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let start = format!("railkeeper {}", command.get_name());
+            // An example is indented, and two spaces part it from any remark.
+            let indented = help.lines().filter(|line| line.starts_with(' '));
+            let examples: Vec<&str> =
+                indented.filter_map(|line| line[line.find(&start)?..].split("  ").next()).collect();
+            assert!(!examples.is_empty(), "give `{start}` an example, in #[command(after_help)] on its Args");
+            for example in examples {
+                let words = example.split_whitespace().take_while(|word| !["|", ">"].contains(word));
+                if let Err(error) = Cli::try_parse_from(words.map(|word| word.trim_matches(['\'', '"']))) {
+                    panic!("{example}: {error}");
+                }
+            }
+        }
+    }
 }

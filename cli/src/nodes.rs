@@ -20,6 +20,9 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  railkeeper nodes
+  railkeeper nodes gpu-12 gpu-13 -o json")]
 pub struct Args {
     /// The nodes to show; all that have rails, if none is named
     names: Vec<String>,

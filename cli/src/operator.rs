@@ -8,6 +8,8 @@ use railkeeper_operator::Options;
 use crate::{cluster, service};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  railkeeper operator --namespace railkeeper --pod operator-0 --address 10.244.1.7 --worker-pod \"$SPEC\"")]
 pub struct Args {
     /// Where workers run, and results are stored
     #[arg(long, env = "POD_NAMESPACE")]

@@ -19,6 +19,9 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  railkeeper report qualify
+  railkeeper report qualify -o json")]
 pub struct Args {
     /// The RailBenchmark's name
     name: String,

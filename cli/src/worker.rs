@@ -9,6 +9,9 @@ use railkeeper_core::cpus::CpuSet;
 use crate::service;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  railkeeper worker --coordinator https://10.244.1.7:7443 --coordinator-ca \"$CA\" \
+--token-file /var/run/token --pool-variable RAILKEEPER_HEAVY")]
 pub struct Args {
     /// The operator's address, as https://IP:PORT
     #[arg(long, value_name = "URL")]

@@ -101,17 +101,22 @@ fn a_node_moves_over_and_back_while_its_pods_run() {
     );
     let label = Label;
     label.set("railkeeper");
+    lab::run(&format!("kubectl wait railnode/{NODE} --for=jsonpath={{.spec.policy}}=imported"));
     // The label ends the old plugins' pods too, which takes longer.
     cluster::wait_for_free(NODE, "hca 3/3, nic 1/2");
     drop(old);
-    cluster::wait_for_reason("railpolicy/imported", "Ready", "Applied");
+    lab::run(&format!("kubectl wait railnode/{NODE} --for=condition=Ready --timeout=3m"));
     let during = pods("during");
     assert_eq!(during[0].devices(), ["rxe0"]);
     assert_ne!(during[1].openable(), before[1].openable());
     assert_eq!(cluster::get(&format!("railnode/{}", NODES[1]))["spec"]["policy"], "lab");
 
     label.set("none");
-    [SHARED, WHOLE].into_iter().for_each(|resource| cluster::wait_for_allocatable(NODE, resource, 0));
+    for resource in [SHARED, WHOLE].map(|resource| resource.replace('.', "\\.")) {
+        lab::run(&format!(
+            "kubectl wait node/{NODE} --for=jsonpath='{{.status.allocatable.{resource}}}'=0 --timeout=3m"
+        ));
+    }
     drop(label);
     let _old = old_plugins();
     before[1].assert_undisturbed();

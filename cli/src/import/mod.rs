@@ -26,6 +26,9 @@ use self::sources::File;
 use crate::{manifests::LARGEST_FILE, output};
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  kubectl get configmap rdma-devices -n kube-system -o yaml | railkeeper import - > policy.yaml
+  railkeeper import nic-cluster-policy.yaml -l railkeeper.dev/plugin=railkeeper")]
 pub struct Args {
     /// The plugin's config.json, or manifests with its ConfigMap, NicClusterPolicy or NicNodePolicy; - for the input
     #[arg(value_name = "FILE", required = true)]

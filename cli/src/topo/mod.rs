@@ -32,6 +32,10 @@ use crate::{cluster, output};
 const API_SERVER_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  railkeeper topo                                      # this machine
+  railkeeper topo --node gpu-12                        # a node, as its agent sees it
+  railkeeper topo --from dgx.xml --policy policy.yaml  # what a policy would offer there")]
 pub struct Args {
     /// Read hwloc XML, an NCCL topology file, or a captured root with sys/ in it, and not this machine
     #[arg(long, value_name = "FILE|DIR")]
