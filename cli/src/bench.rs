@@ -30,6 +30,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     signal::ctrl_c,
     sync::watch,
+    task::{JoinHandle, spawn_blocking},
     time::{Instant, sleep, timeout},
 };
 
@@ -105,7 +106,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 async fn listen(args: &Args) -> Result<ExitCode> {
-    let (mut station, node) = open(args)?;
+    let (mut station, describing) = open(args)?;
+    let node = describing.await??;
     station.limits = Some(Limits { memory: args.max_memory, queue_pairs: args.max_queue_pairs });
     let rails: Vec<String> = node.rails.iter().map(|rail| rail.name.clone()).collect();
     station.node = Some(node);
@@ -144,11 +146,11 @@ async fn measure(args: &Args) -> Result<ExitCode> {
         args.hosts.len() < 2 || takes_several,
         "only --many-to-one, --multi-rail and --ring take several listeners"
     );
-    let (station, node) = open(args)?;
-    ensure!(!args.local || node.rails.len() > 1, "--local needs two rails: give -d twice");
+    let (station, describing) = open(args)?;
+    ensure!(!args.local || args.devices.len() > 1, "--local needs two rails: give -d twice");
     let mut own = direct::local(station).await?;
 
-    let mut participants = Vec::<Participant>::new();
+    let mut listeners = Vec::new();
     for host in &args.hosts {
         let (host, port) = split_port(host, args.port);
         let reaching =
@@ -157,13 +159,18 @@ async fn measure(args: &Args) -> Result<ExitCode> {
         let same_host =
             socket.local_addr()?.ip() == socket.peer_addr()?.ip() || socket.peer_addr()?.ip().is_loopback();
         let mut listener = direct::remote(socket).await.with_context(reaching)?;
+        if same_host {
+            direct::share_host(&mut own, &mut listener);
+        }
+        listeners.push(listener);
+    }
+
+    let (node, mut participants) = (describing.await??, Vec::<Participant>::new());
+    for listener in listeners {
         let mut partner = listener.node().cloned().context("the listener did not describe its rails")?;
         partner.partner_only = test.pattern().is_none();
         while partner.name == node.name || participants.iter().any(|other| other.node.name == partner.name) {
             partner.name += "-listener";
-        }
-        if same_host {
-            direct::share_host(&mut own, &mut listener);
         }
         participants.push(Participant { node: partner, workers: vec![listener] });
     }
@@ -217,8 +224,9 @@ async fn connect(host: &str, port: u16) -> Result<TcpStream> {
     }
 }
 
-/// Opens the rails that were asked for, and describes them as the operator would.
-fn open(args: &Args) -> Result<(Station, Node)> {
+/// Opens the rails that were asked for, and meanwhile describes them. Reading the topology takes as long as
+/// opening a device and greeting a listener.
+fn open(args: &Args) -> Result<(Station, JoinHandle<Result<Node>>)> {
     let with_port = |device: &String| {
         if device.contains(':') { device.clone() } else { format!("{device}:{}", args.ib_port) }
     };
@@ -228,13 +236,19 @@ fn open(args: &Args) -> Result<(Station, Node)> {
         names.push(worker::first_active_rail(args.ib_port).with_context(none)?);
     }
     ensure!((1..names.len()).all(|index| !names[..index].contains(&names[index])), "a rail is given twice");
+    let (rails, expected) = (names.clone(), args.expect);
+    let describing = spawn_blocking(move || describe(rails, expected));
     let mut station = Station::open(&names, &CpuSet::default())?;
     station.check()?;
     station.gid_index = args.gid_index;
+    Ok((station, describing))
+}
 
+/// This host, as the operator would describe it.
+fn describe(names: Vec<String>, expected: Option<Gbps>) -> Result<Node> {
     let machine = railkeeper_host::devices(Path::new("/")).context("cannot read this machine's topology")?;
     let inventory = Inventory::of(&machine, &Contention::default(), &Expect::default());
-    let describe = |(plane, name): (u32, String)| {
+    let rail = |(plane, name): (u32, String)| {
         let known = inventory.rails.iter().find(|rail| rail.name() == name);
         Rail {
             id: known.map(|rail| rail.id),
@@ -243,11 +257,11 @@ fn open(args: &Args) -> Result<(Station, Node)> {
             switch: known.and_then(|rail| rail.switch),
             numa: known.and_then(|rail| rail.numa),
             // Like perftest, it measures whatever it is pointed at, and judges only when asked to.
-            expected: args.expect,
+            expected,
             name,
             ..Rail::default()
         }
     };
     let hostname = fs::read_to_string("/proc/sys/kernel/hostname").context("cannot read the host's name")?;
-    Ok((station, Node::new(hostname.trim(), (0..).zip(names).map(describe).collect())))
+    Ok(Node::new(hostname.trim(), (0..).zip(names).map(rail).collect()))
 }

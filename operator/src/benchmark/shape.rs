@@ -26,7 +26,11 @@ pub fn fit(mut orders: Vec<Order>, report: &NodeReport, needs: Needs) -> Vec<Ord
         for holder in
             report.holders.iter().filter(|holder| holder.pod.as_ref().is_some_and(|pod| is_job(&pod.name)))
         {
-            let is_its = |order: &Order| order.resource == holder.resource;
+            let is_its = |order: &Order| {
+                let mut cards = order.claim.iter().flat_map(|claim| &claim.cards).flatten();
+                order.resource == holder.resource
+                    && cards.all(|card| holder.rails.iter().any(|rail| rail.pci == *card))
+            };
             let own = report.resources.iter().find(|resource| resource.name == holder.resource);
             // A card's other VFs are still to be had.
             let takes_a_card = own.is_some_and(|resource| resource.units <= resource.cards.len());

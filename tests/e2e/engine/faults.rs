@@ -10,7 +10,7 @@ use railkeeper_tests::{
 use super::Undo;
 
 /// A script that waits until its node has a connected queue pair.
-const UNTIL_CONNECTED: &str =
+pub const UNTIL_CONNECTED: &str =
     "timeout 60 sh -c \"until rdma resource show qp | grep -q 'type RC state RTS'; do sleep 0.2; done\"";
 
 #[track_caller]

@@ -10,7 +10,10 @@ use railkeeper_tests::{
 };
 use serde_json::{Value, json};
 
-use super::{UPLINK_GBPS, Undo, assert_ordered, faults::assert_ends_with};
+use super::{
+    UPLINK_GBPS, Undo, assert_ordered,
+    faults::{UNTIL_CONNECTED, assert_ends_with},
+};
 
 /// A policy's rate, in uplinks.
 #[track_caller]
@@ -161,6 +164,28 @@ fn failover_survives_the_senders_port_and_is_inconclusive_if_no_rail_dies() {
     assert!(engine::cut_in_mid_stream("node-1").finding("Failover").contains("rxe0:1 went silent"));
     let calm = bench(&format!("{TWO_SWITCHES} --failover -D 1"));
     assert!(calm.code == Some(2) && calm.finding("Failover").starts_with("no rail died"), "{calm:#?}");
+}
+
+#[test]
+#[ignore = "too long for CI"]
+fn a_stream_ends_with_the_cause_when_it_loses_a_rail_that_it_cannot_do_without() {
+    lab::fault("clear");
+    for (flags, rails) in [("--multi-rail --policies round-robin", &[2][..]), ("--failover", &[0, 2])] {
+        let run = thread::scope(|scope| {
+            scope.spawn(|| {
+                lab::on(NODES[1], &format!("{UNTIL_CONNECTED}; sleep 1"));
+                rails.iter().for_each(|rail| lab::fault(&format!("link-down node-2 {rail}")));
+            });
+            bench(&format!("{TWO_SWITCHES} {flags} -D 60"))
+        });
+        lab::fault("clear");
+        assert_ends_with(
+            &run,
+            1,
+            "Unreachable",
+            if rails.len() == 1 { "rxe2:1: the far end" } else { "the far end" },
+        );
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{env, process::Command, thread};
 
 use railkeeper_tests::{
     cluster::each,
-    engine::{self, BENCH, LISTENER, UNTIL_LISTENING, number},
+    engine::{self, BENCH, LISTENER, Run, UNTIL_LISTENING, number},
     lab::{self, NODES},
 };
 use serde_json::Value;
@@ -147,18 +147,26 @@ fn message_rate(name: &str) -> Vec<Row> {
 }
 
 fn latency(name: &str, operation: &str) -> Vec<Row> {
-    let compare = |manner: &str, our_flag: &str, their_flag: &str| {
-        let flags = format!("--operation {operation} --measure latency -n 200 {our_flag}");
-        let ours = || number(&ours(&flags)["latency"]["median"]);
-        let theirs = || perftest(&format!("ib_{operation}_lat -n 200 {their_flag}"), 4).0;
+    let compare = |(manner, pin, our_flag, their_flag): (&str, &str, &str, &str)| {
+        let flags = format!("-d rxe0 --operation {operation} --measure latency -n 200 {our_flag}");
+        let ours = || {
+            let run =
+                Run::of(&format!("{pin} {BENCH} {flags}"), &format!("{pin} {}", engine::client(&flags)));
+            number(&run.flows().first().unwrap_or_else(|| panic!("{run:#?}"))["latency"]["median"])
+        };
+        let theirs = || perftest(&format!("{pin} ib_{operation}_lat -n 200 {their_flag}"), 4).0;
         let name = format!("{name}, {manner}");
         let samples = in_turn(&name, &[&ours, &theirs]);
         row(&name, "µs, median", &samples[0], &samples[1], Goal::NoHigher)
     };
-    let mut rows = vec![compare("polling", "--poll", "")];
-    // ib_write_lat cannot sleep.
-    rows.extend((operation != "write").then(|| compare("events", "-e", "-e")));
-    rows
+    // Soft-RoCE does its work on the CPU that takes the NIC's interrupts, and a thread that spins there
+    // holds it up. That is the one beside the NIC, which railkeeper chooses. CPU 0 takes none of them.
+    let second = match operation {
+        // ib_write_lat cannot sleep.
+        "write" => ("polling, both on CPU 0", "taskset -c 0", "--poll", ""),
+        _ => ("events", "", "-e", "-e"),
+    };
+    [("polling", "", "--poll", ""), second].map(compare).into()
 }
 
 fn time_to_a_figure(name: &str) -> Vec<Row> {
