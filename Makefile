@@ -33,6 +33,7 @@ lint: tools
 	$(WITH_TOOLS) actionlint
 
 unit: tools
+	@scripts/install-tools browser
 	cargo test --locked --workspace
 
 e2e: tools

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read, Write};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use railkeeper_core::{
     benchmark::{
-        Cause, Finding, Fleet, Measurement, Node, RailSummary, Severity, Test, Verdict, judge,
+        Cause, Finding, Fleet, Measurement, Node, RailSummary, Severity, Site, Test, Verdict, judge,
         patterns::{self, Trial},
     },
     fabric::{Fabric, HopGroup},
@@ -93,12 +93,16 @@ impl Results {
         HopGroup::of(&self.fabric, &self.tests, &Fleet::new(&self.nodes), &self.measurements)
     }
 
+    /// The rails that were measured as senders.
+    pub fn measured(&self) -> std::collections::BTreeSet<&Site> {
+        let flows = self.measurements.iter().flat_map(|measurement| &measurement.flows);
+        flows.map(|flow| &flow.pair.from).chain(self.trials.iter().flat_map(Trial::measured)).collect()
+    }
+
     /// How many rails were measured as senders, and how many there are under test.
     pub fn coverage(&self) -> (usize, usize) {
         let under_test = || self.nodes.iter().filter(|node| !node.partner_only);
-        let flows = self.measurements.iter().flat_map(|measurement| &measurement.flows);
-        let senders: std::collections::BTreeSet<_> =
-            flows.map(|flow| &flow.pair.from).chain(self.trials.iter().flat_map(Trial::measured)).collect();
+        let senders = self.measured();
         let sites = || under_test().flat_map(|node| node.rails.iter().map(|rail| node.site(rail)));
         (sites().filter(|site| senders.contains(site)).count(), sites().count())
     }

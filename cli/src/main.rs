@@ -14,6 +14,7 @@ mod manifests;
 mod nodes;
 mod operator;
 mod output;
+mod qualify;
 mod report;
 mod service;
 mod top;
@@ -45,6 +46,8 @@ enum Command {
     Top(top::Args),
     /// Check this host or pod for what keeps RDMA from working at full rate, and say how to fix it
     Doctor(doctor::Args),
+    /// Test the rails of some nodes, say what to fix, and exit with the verdict
+    Qualify(Box<qualify::Args>),
     /// Show the results of a RailBenchmark
     Report(report::Args),
     /// Turn the configuration of the RDMA shared-device or SR-IOV plugin into a RailPolicy
@@ -80,6 +83,7 @@ async fn main() -> ExitCode {
         Command::CleanUp(args) => clean_up::run(args).await,
         Command::Completions(args) => completions::run(args),
         Command::Import(args) => import::run(args),
+        Command::Qualify(args) => qualify::run(*args).await,
         Command::Report(args) => report::run(args).await,
         #[cfg(feature = "rdma")]
         Command::Bench(args) => bench::run(*args).await,

@@ -15,6 +15,7 @@ mod manifests;
 mod migration;
 mod monitoring;
 mod other_plugins;
+mod pipelines;
 mod policies;
 mod privileges;
 mod qualification;

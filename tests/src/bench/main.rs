@@ -6,6 +6,7 @@ mod engine;
 mod interfaces;
 mod patterns;
 mod placement;
+mod qualify;
 mod scale;
 
 use std::{env, fs, process::ExitCode};
@@ -21,6 +22,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("agent", agent::run),
     ("dra", dra::run),
     ("engine", engine::run),
+    ("qualify", qualify::run),
     ("scale", scale::run),
     ("interfaces", interfaces::run),
 ];
