@@ -18,11 +18,12 @@ use railkeeper_core::benchmark::{
 use crate::{
     link::Link,
     memory::{Memory, compare, fill},
+    port::Port,
     pump::entries,
     queues::{Nic, Shape},
     stage::{Broken, Clock, Stage},
     sys::{self, ibv_recv_wr, ibv_send_wr, ibv_sge, ibv_wc},
-    waiter::Waiter,
+    waiter::{PORT_CHECK, Waiter},
 };
 
 const DATA: usize = 0;
@@ -82,14 +83,24 @@ pub fn run(stage: &mut Stage, stream: &Stream) -> Result<Option<Tally>, Broken> 
         return Ok(None);
     }
 
-    // A port that is down shows in its link's completions. It must not end the thread by itself.
     let (control, mut waiter, began) = (stage.control, Waiter::new(None, stage.traffic), Instant::now());
-    waiter.be_patient();
+    // Soft-RoCE retries for ever, so a sender cannot count on the transport to report a dead path.
+    if stage.role == Role::Target {
+        waiter.be_patient();
+    }
+    let (ports, mut lively) = (&stage.ports[..stream.rails], 0.0);
     while !control.is_ending() {
         let gap = began.elapsed().as_secs_f64() / node.events.max(1) as f64;
         let look = |links: &mut [Link]| {
             let now = node.clock.read(control).filter(|_| node.dispatcher.is_some());
-            let events = node.collect(links, now.unwrap_or_else(|| began.elapsed().as_secs_f64()))?;
+            let age = began.elapsed().as_secs_f64();
+            let events = node.collect(links, now.unwrap_or(age))?;
+            if events > 0 {
+                lively = age;
+            } else if age - lively > PORT_CHECK.as_secs_f64() {
+                lively = age;
+                node.check_ports(ports)?;
+            }
             if let Some(now) = now {
                 let is_drained = node.dispatch(links, now)?;
                 node.clock.advance(now, is_drained, stage.announce);
@@ -198,6 +209,16 @@ impl Node<'_> {
         self.broken[link] = true;
         self.dispatcher.iter_mut().for_each(|dispatcher| dispatcher.write_off(link));
         if self.stream.failover.is_some() && self.broken.contains(&false) { Ok(()) } else { Err(fault) }
+    }
+
+    /// For when nothing completes. Failover needs one port that is up, and a comparison needs them all.
+    fn check_ports(&mut self, ports: &[&Port]) -> Result<(), Fault> {
+        let mut down: Vec<_> =
+            (0..).zip(ports).filter_map(|(rail, port)| Some((rail, port.check_up().err()?))).collect();
+        let can_do_without = self.stream.failover.is_some() && down.len() < ports.len();
+        let Some((rail, fault)) = down.pop().filter(|_| !can_do_without) else { return Ok(()) };
+        self.at = rail;
+        Err(fault)
     }
 
     /// Takes in the completions of every link, and counts them.

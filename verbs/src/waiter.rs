@@ -16,7 +16,7 @@ const SPIN: Duration = Duration::from_millis(1);
 /// Timers are this inexact without anything being wrong.
 const SLACK: Duration = Duration::from_millis(2);
 /// How often an idle thread looks at its port. That is a firmware command, so a busy one never does.
-const PORT_CHECK: Duration = Duration::from_millis(200);
+pub const PORT_CHECK: Duration = Duration::from_millis(200);
 
 /// How to pass the time until something completes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

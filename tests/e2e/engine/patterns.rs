@@ -179,12 +179,7 @@ fn a_stream_ends_with_the_cause_when_it_loses_a_rail_that_it_cannot_do_without()
             bench(&format!("{TWO_SWITCHES} {flags} -D 60"))
         });
         lab::fault("clear");
-        assert_ends_with(
-            &run,
-            1,
-            "Unreachable",
-            if rails.len() == 1 { "rxe2:1: the far end" } else { "the far end" },
-        );
+        assert_ends_with(&run, 1, "LinkDown", "node-2 rxe2:1: the port is down");
     }
 }
 
