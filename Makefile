@@ -3,7 +3,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: demo test check lint unit e2e soak bench crds image push dist tools
+.PHONY: demo test check lint unit e2e soak fuzz bench crds image push dist tools
 
 LAB := tests/lab/lab
 WITH_TOOLS := PATH=$$(scripts/install-tools path):$$PATH
@@ -41,6 +41,9 @@ e2e: tools
 
 soak: tools
 	@$(call in-lab,$(E2E) --ignored $(TEST))
+
+fuzz: tools
+	FUZZ_ROUNDS=$${FUZZ_ROUNDS:-100000} FUZZ_SEED=$${FUZZ_SEED:-$$RANDOM} cargo test --locked --workspace --test fuzz -- --nocapture
 
 bench: tools
 	@scripts/install-tools bench

@@ -23,6 +23,9 @@ pub struct Args {
     /// The port for that
     #[arg(long, default_value_t = 7443)]
     port: u16,
+    /// The port for /healthz and /readyz
+    #[arg(long, default_value_t = 8081)]
+    probe_port: u16,
     /// The label selector of the nodes that have an agent
     #[arg(long, default_value = "")]
     node_selector: String,
@@ -38,7 +41,17 @@ pub struct Args {
 }
 
 pub async fn run(
-    Args { namespace, pod, address, port, node_selector, default_pools, worker_pod, worker_allow }: Args,
+    Args {
+        namespace,
+        pod,
+        address,
+        port,
+        probe_port,
+        node_selector,
+        default_pools,
+        worker_pod,
+        worker_allow,
+    }: Args,
 ) -> Result<ExitCode> {
     let worker_pod = serde_json::from_str(&worker_pod).context("--worker-pod is not a pod spec")?;
     let worker_allow = serde_json::from_str(&worker_allow).context("cannot read --worker-allow")?;
@@ -46,6 +59,7 @@ pub async fn run(
         namespace,
         pod,
         address: (address, port).into(),
+        probe_port,
         node_selector,
         default_pools,
         worker_pod,

@@ -11,8 +11,8 @@ use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
-use railkeeper_core::pool::DRIVER;
-use railkeeper_crds::{conditions::RAILS_HEALTHY, qualification::FAILED_TAINT, stored::OWNER_LABEL};
+use railkeeper_core::pool::{DRIVER, PREFIX};
+use railkeeper_crds::{conditions::RAILS_HEALTHY, stored::OWNER_LABEL};
 use serde_json::json;
 
 use crate::{WRITES_AT_ONCE, election::LEASE};
@@ -60,14 +60,14 @@ async fn unmark(api: &Api<Node>, node: Node) -> kube::Result<()> {
     let (name, parameters) = (node.name_any(), PatchParams::default());
     let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
     // The list has no keys to patch by. The test fails if someone else has moved the taint meanwhile.
-    for (index, _) in taints.iter().enumerate().rev().filter(|(_, taint)| taint.key == FAILED_TAINT) {
+    for (index, taint) in taints.iter().enumerate().rev().filter(|(_, taint)| taint.key.starts_with(PREFIX)) {
         let patch = serde_json::from_value(json!([
-            {"op": "test", "path": format!("/spec/taints/{index}/key"), "value": FAILED_TAINT},
+            {"op": "test", "path": format!("/spec/taints/{index}/key"), "value": taint.key},
             {"op": "remove", "path": format!("/spec/taints/{index}")},
         ]));
         let patch = Patch::<()>::Json(patch.map_err(kube::Error::SerdeError)?);
         api.patch_metadata(&name, &parameters, &patch).await?;
-        tracing::info!(node = name, "removed the taint");
+        tracing::info!(node = name, taint = taint.key, "removed the taint");
     }
     let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
     if conditions.iter().any(|condition| condition.type_ == RAILS_HEALTHY) {

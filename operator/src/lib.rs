@@ -4,11 +4,12 @@ mod benchmark;
 mod clean_up;
 mod election;
 mod policy;
+mod probes;
 mod qualification;
 
 use std::net::SocketAddr;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Node, PodSpec};
 use kube::{
     Api, Client,
@@ -16,9 +17,10 @@ use kube::{
     runtime::watcher::Config,
 };
 use railkeeper_crds::{RailNode, RailPolicy, mirror::Mirror, worker::Allowed};
+use tokio::{net::TcpListener, sync::watch};
 
 pub use self::clean_up::clean_up;
-use self::election::Election;
+use self::{election::Election, probes::Vitals};
 
 const WRITES_AT_ONCE: usize = 32;
 
@@ -29,6 +31,8 @@ pub struct Options {
     pub pod: String,
     /// Where workers reach this process.
     pub address: SocketAddr,
+    /// The port for probes, on the same address.
+    pub probe_port: u16,
     /// The label selector of the nodes that have an agent.
     pub node_selector: String,
     /// Whether a node that no policy selects offers `heavy` and `light`.
@@ -49,16 +53,20 @@ struct Fleet {
 
 /// Stands by until it is elected, and then leads until it is told to stop, is replaced, or cannot go on.
 pub async fn run(client: Client, options: Options, stop: impl Future<Output = ()>) -> Result<()> {
-    let election = Election::new(client, &options.namespace, options.pod.clone());
+    let address = SocketAddr::new(options.address.ip(), options.probe_port);
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let (vitals, probed) = watch::channel(Vitals::default());
+    let election = Election::new(client, &options.namespace, options.pod.clone(), vitals.clone());
     let serve = async {
         election.win().await;
         tokio::select! {
-            result = lead(election.client(), options) => result,
+            result = lead(election.client(), options, vitals) => result,
             lost = election.keep() => Err(lost),
         }
     };
     let result = tokio::select! {
         result = serve => result,
+        never = probes::serve(listener, probed) => match never {},
         () = stop => Ok(()),
     };
     election.resign().await;
@@ -66,11 +74,13 @@ pub async fn run(client: Client, options: Options, stop: impl Future<Output = ()
 }
 
 /// Runs until a controller cannot go on.
-async fn lead(client: Client, options: Options) -> Result<()> {
+async fn lead(client: Client, options: Options, vitals: watch::Sender<Vitals>) -> Result<()> {
+    vitals.send_modify(|vitals| vitals.is_listing = true);
     let nodes = Mirror::new(Api::all(client.clone()), Config::default().labels(&options.node_selector));
     let rail_nodes = Mirror::new(Api::all(client.clone()), Config::default());
     let policies = Mirror::new(Api::all(client.clone()), Config::default()).filled().await;
     let fleet = Fleet { policies, nodes: nodes.filled().await, rail_nodes: rail_nodes.filled().await };
+    vitals.send_modify(|vitals| vitals.is_listing = false);
     let (finish, finished) = tokio::sync::mpsc::unbounded_channel();
     tokio::select! {
         never = qualification::run(client.clone(), fleet.clone(), finished) => match never {},

@@ -59,7 +59,7 @@ fn a_benchmark_outlasts_an_api_server_that_is_away_for_longer_than_the_lease() {
     start_benchmark("patient", "10s");
     let started = cluster::get("railbenchmark/patient")["status"]["startTime"].take();
     lab::fault("api-stop");
-    std::thread::sleep(std::time::Duration::from_secs(20));
+    std::thread::sleep(std::time::Duration::from_secs(35));
     lab::fault("api-start");
     let status = benchmark::wait("patient");
     assert_eq!(status["startTime"], started, "it began again: {status:#}");
@@ -112,7 +112,7 @@ fn an_uninstall_leaves_only_the_users_resources_and_jobs() {
     start_benchmark("interrupted", "120s");
     let condition = json!({"status": {"conditions": [{"type": "RailsHealthy", "status": "False"}]}});
     lab::run(&format!(
-        "kubectl taint nodes --all railkeeper.dev/failed:NoSchedule example.com/theirs:PreferNoSchedule &&
+        "kubectl taint nodes --all railkeeper.dev/failed:NoSchedule railkeeper.dev/unqualified:NoSchedule example.com/theirs:PreferNoSchedule &&
         kubectl patch node {} --subresource=status -p '{condition}'",
         NODES[0]
     ));
@@ -120,7 +120,7 @@ fn an_uninstall_leaves_only_the_users_resources_and_jobs() {
     let uninstall = lab::try_run("helm uninstall railkeeper -n railkeeper --wait --timeout 3m");
     let nodes = cluster::get("nodes");
     lab::try_run(
-        "kubectl taint nodes --all example.com/theirs-; kubectl taint nodes --all railkeeper.dev/failed-",
+        "for key in example.com/theirs railkeeper.dev/failed railkeeper.dev/unqualified; do kubectl taint nodes --all $key-; done",
     );
     uninstall.output();
     for node in each(&nodes["items"]) {

@@ -158,3 +158,15 @@ fn the_operator_is_not_root_and_cannot_write_a_file() {
     let seen = lab::on(&leader.node, &script);
     assert!(seen.starts_with("Uid:\t65532\t65532\t65532\t65532\nro,"), "{seen}");
 }
+
+#[test]
+fn a_benchmark_cannot_choose_what_its_workers_run() {
+    for field in ["image", "command", "volumes", "serviceAccountName"] {
+        let benchmark = cluster::resource("RailBenchmark", "trial", json!({"worker": {field: "mine"}}));
+        // Without validation the API server drops what it does not know, and does not refuse it.
+        let create =
+            ["run", "kubectl", "create", "--dry-run=server", "--validate=false", "-o", "json", "-f", "-"];
+        let stored = lab::lab(&create, &benchmark.to_string()).output();
+        assert!(stored.contains("gatherSeconds") && !stored.contains("mine"), "{stored}");
+    }
+}

@@ -1,6 +1,7 @@
 //! Running commands in the lab, and waiting for things to come true there.
 
 use std::{
+    env,
     io::Write,
     path::{Path, PathBuf},
     process::{Command, Output, Stdio},
@@ -16,6 +17,11 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// A number that a variable may change.
+pub fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
 /// How a command ended.

@@ -56,7 +56,11 @@ containers:
       {{- include "railkeeper.confined" (list "IPC_LOCK") | nindent 6 }}
 {{- end }}
 
-{{/* Every node may have the taint that only the operator, or the clean-up, would remove. */}}
+{{/* Every node may have a taint that only the operator, or the clean-up, would remove. */}}
 {{- define "railkeeper.operatorTolerations" -}}
-{{ append (.Values.operator.tolerations | default list) (dict "key" "railkeeper.dev/failed" "operator" "Exists") | toJson }}
+{{- $all := .Values.operator.tolerations | default list }}
+{{- range list "railkeeper.dev/failed" "railkeeper.dev/unqualified" }}
+{{- $all = append $all (dict "key" . "operator" "Exists") }}
+{{- end }}
+{{- toJson $all }}
 {{- end }}

@@ -48,6 +48,9 @@ spec:
             {{- include "railkeeper.fieldEnv" (dict "POD_IP" "status.podIP" "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace") | indent 12 }}
           ports:
             - {name: workers, containerPort: 7443}
+            - {name: probes, containerPort: 8081}
+          livenessProbe: {httpGet: {path: /healthz, port: probes}, periodSeconds: 20, timeoutSeconds: 10, failureThreshold: 4}
+          readinessProbe: {httpGet: {path: /readyz, port: probes}, periodSeconds: 5, timeoutSeconds: 5}
           resources: {{ toJson .Values.operator.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

@@ -1,11 +1,11 @@
 //! Keeping a leader that may have been replaced from writing.
 
+use http::Request;
 use kube::{Client, client::Body};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
-use tonic::codegen::http::Request;
 use tower::{BoxError, service_fn};
 
 /// Reads always pass. A write waits while `until` is past, and is abandoned if that passes before its answer.
@@ -42,8 +42,8 @@ async fn passed(until: watch::Receiver<Instant>) {
 mod tests {
     use std::{convert::Infallible, time::Duration};
 
+    use http::Response;
     use tokio::time::{sleep, timeout};
-    use tonic::codegen::http::Response;
 
     use super::*;
 

@@ -22,25 +22,29 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
+use crate::probes::Vitals;
+
 pub const LEASE: &str = "railkeeper-operator";
 /// How long a standby must see no renewal before it takes over.
-const EXPIRES_AFTER: Duration = Duration::from_secs(15);
+const EXPIRES_AFTER: Duration = Duration::from_secs(30);
 /// How long a renewal lets the leader write. The rest of the Lease is for writes that are on their way.
-const WRITES_FOR: Duration = Duration::from_secs(10);
+const WRITES_FOR: Duration = Duration::from_secs(20);
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(2);
-const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Election {
     api: Api<Lease>,
     identity: String,
     writes_until: watch::Sender<Instant>,
+    vitals: watch::Sender<Vitals>,
 }
 
 impl Election {
-    pub fn new(client: Client, namespace: &str, identity: String) -> Self {
+    pub fn new(client: Client, namespace: &str, identity: String, vitals: watch::Sender<Vitals>) -> Self {
         Self {
             api: Api::namespaced(client, namespace),
             identity,
+            vitals,
             writes_until: watch::Sender::new(Instant::now()),
         }
     }
@@ -113,7 +117,9 @@ impl Election {
             self.writes_until.send_replace(asked + WRITES_FOR);
             Ok(true)
         };
-        answer("claim", attempt).await
+        answer("claim", attempt)
+            .await
+            .inspect(|_| self.vitals.send_modify(|vitals| vitals.answered = Some(asked)))
     }
 }
 
@@ -165,7 +171,7 @@ mod tests {
         let mut is_vacant =
             |renewed, after| vigil.is_vacant(&signed("a", renewed), "b", start + Duration::from_secs(after));
         assert_eq!(
-            [is_vacant(0, 0), is_vacant(0, 14), is_vacant(1, 16), is_vacant(1, 30), is_vacant(1, 31)],
+            [is_vacant(0, 0), is_vacant(0, 29), is_vacant(1, 31), is_vacant(1, 60), is_vacant(1, 61)],
             [false, false, false, false, true]
         );
     }

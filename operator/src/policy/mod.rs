@@ -3,12 +3,13 @@
 //! Which policy wins a node depends on all of them, so each pass looks at the whole fleet, from memory, and
 //! writes only what differs.
 
+mod pending;
 mod plan;
 mod status;
 
 use std::{convert::Infallible, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
@@ -17,9 +18,12 @@ use kube::{
 };
 use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, retry::Retry};
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use self::plan::{Seen, Write};
+use self::{
+    pending::{Pending, SHOWS_WITHIN},
+    plan::{Seen, Write},
+};
 use crate::{Fleet, WRITES_AT_ONCE};
 
 /// Lets a burst of changes, our own included, arrive before the next pass.
@@ -29,13 +33,31 @@ pub async fn run(client: Client, mut fleet: Fleet, default_pools: bool) -> Infal
     let policy_api: Api<DeserializeGuard<RailPolicy>> = Api::all(client.clone());
     let node_api: Api<DeserializeGuard<RailNode>> = Api::all(client);
     let mut policies = fleet.policies.clone();
-    let mut retry = Retry::default();
+    let (mut retry, mut pending) = (Retry::default(), Pending::default());
     loop {
+        // Before the plan, so that the plan has seen each write that is no longer pending.
+        let version_of = |name: &str| fleet.rail_nodes.get(name)?.resource_version();
+        pending.review(version_of, Instant::now());
         let seen =
             Seen { nodes: fleet.nodes.all(), rail_nodes: fleet.rail_nodes.all(), policies: policies.all() };
-        let writes = plan::advance(&seen, default_pools, Timestamp::now());
-        let outcomes = stream::iter(writes).map(|write| apply(&node_api, &policy_api, write));
-        retry.note(outcomes.buffer_unordered(WRITES_AT_ONCE).fold(true, async |all, one| all && one).await);
+        let mut writes = plan::advance(&seen, default_pools, Timestamp::now());
+        // A long pass must not keep old versions of every object alive.
+        drop(seen);
+        writes.retain(|write| rail_node_of(write).is_none_or(|name| !pending.has(&name)));
+
+        let outcomes = stream::iter(writes).map(|write| {
+            let before = rail_node_of(&write).map(|name| (version_of(&name), name));
+            apply(&node_api, &policy_api, write).map(|is_written| (is_written, before))
+        });
+        let (mut outcomes, mut all_written) = (outcomes.buffer_unordered(WRITES_AT_ONCE), true);
+        while let Some((is_written, before)) = outcomes.next().await {
+            all_written &= is_written;
+            if let Some((version, name)) = before.filter(|_| is_written) {
+                pending.add(name, version, Instant::now());
+            }
+        }
+        drop(outcomes);
+        retry.note(all_written);
 
         sleep(BETWEEN_PASSES).await;
         tokio::select! {
@@ -43,8 +65,13 @@ pub async fn run(client: Client, mut fleet: Fleet, default_pools: bool) -> Infal
             () = fleet.rail_nodes.changed() => {}
             () = policies.changed() => {}
             () = retry.due() => {}
+            () = sleep(SHOWS_WITHIN), if !pending.is_empty() => {}
         }
     }
+}
+
+fn rail_node_of(write: &Write) -> Option<String> {
+    if let Write::Create(node) | Write::Update(node) = write { Some(node.name_any()) } else { None }
 }
 
 async fn apply(

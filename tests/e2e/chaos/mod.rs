@@ -5,7 +5,6 @@ mod faults;
 mod load;
 
 use std::{
-    env,
     sync::{Mutex, mpsc},
     thread,
     time::Duration,
@@ -14,7 +13,7 @@ use std::{
 use fastrand::Rng;
 use railkeeper_tests::{
     cluster,
-    lab::{self, eventually},
+    lab::{self, eventually, setting},
     operator::WORKERS,
 };
 
@@ -35,10 +34,6 @@ fn a_few_faults_break_no_promise() {
 #[ignore = "for make soak"]
 fn two_hundred_faults_of_every_kind_break_no_promise() {
     run(&[QUICK, SLOW].concat(), 200);
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
 fn run(kinds: &[Fault], count: u64) {

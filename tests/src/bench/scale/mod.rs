@@ -90,11 +90,13 @@ fn policy(size: usize) -> Vec<Row> {
     fleet.apply("RailPolicy", json!({}));
     fleet.wait("railpolicy", "Ready");
 
+    let server_cpu = plane.api_server_cpu_seconds();
     let (written, cpu, start) = (plane.writes().len(), plane.operator_cpu_seconds(), Instant::now());
     fleet.apply("RailPolicy", json!({"pools": [{"name": "edited"}, {"name": "light", "mode": "Shared"}]}));
     let reached = fleet.until_all(start, |node| node.spec.pools[0].name == "edited");
     fleet.wait("railpolicy", "Ready");
     let (ready, edit_cpu) = (start.elapsed().as_secs_f64(), plane.operator_cpu_seconds() - cpu);
+    let server_cpu = plane.api_server_cpu_seconds() - server_cpu;
     let writes_since =
         |count| plane.writes().into_iter().skip(count).filter(|to| to != "leases").count() as f64;
     let edit_writes = writes_since(written);
@@ -109,6 +111,7 @@ fn policy(size: usize) -> Vec<Row> {
         reported(case("policy edit until the policy is Ready"), "s", ready),
         reported(case("policy edit, writes for each node"), "writes", edit_writes / size as f64),
         reported(case("policy edit, operator's CPU for each node"), "ms", edit_cpu * 1e3 / size as f64),
+        reported(case("policy edit, API server's CPU for each node"), "ms", server_cpu * 1e3 / size as f64),
         under(case("at rest, writes other than the Lease's"), "writes", writes_since(written), 1.0),
         reported(case("at rest, operator's CPU"), "% of a core", busy),
         under(case("operator's peak memory"), "MiB", plane.operator_peak_mebibytes(), MOST_MEBIBYTES),

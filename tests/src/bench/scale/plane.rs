@@ -21,7 +21,7 @@ pub struct Plane {
     folder: TempDir,
     path: String,
     server: String,
-    /// The operator is the last.
+    /// etcd, the API server, and then the operator.
     processes: Vec<Child>,
 }
 
@@ -85,7 +85,7 @@ impl Plane {
             "operator",
             &format!(
                 "env KUBECONFIG=operator \"$RAILKEEPER\" operator --namespace railkeeper --pod scale \
-             --address 127.0.0.1 --port {} --worker-pod \"$(cat worker.json)\"",
+             --address 127.0.0.1 --port {} --probe-port 0 --worker-pod \"$(cat worker.json)\"",
                 free_port()
             ),
         );
@@ -109,10 +109,16 @@ impl Plane {
     }
 
     pub fn operator_cpu_seconds(&self) -> f64 {
-        let script = format!(
-            "awk -v tick=$(getconf CLK_TCK) '{{print ($14 + $15) / tick}}' /proc/{}/stat",
-            self.operator()
-        );
+        self.cpu_seconds(self.operator())
+    }
+
+    pub fn api_server_cpu_seconds(&self) -> f64 {
+        self.cpu_seconds(self.processes[1].id())
+    }
+
+    fn cpu_seconds(&self, process: u32) -> f64 {
+        let script =
+            format!("awk -v tick=$(getconf CLK_TCK) '{{print ($14 + $15) / tick}}' /proc/{process}/stat");
         self.run(&script).parse().unwrap()
     }
 
