@@ -104,7 +104,7 @@ rail_fault() {
 table bridge loss-$cable {
     chain lose {
         type filter hook prerouting priority 0
-        iifname "${cable}far" numgen random mod 10000 < $(jq -n "$value * 100 | round") drop
+        iifname "${cable}far" numgen random mod 10000 <= $(jq -n "$value * 100 - 1 | round") drop
     }
 }
 RULES
