@@ -13,8 +13,8 @@ use std::{
 use futures::future::join_all;
 use railkeeper_core::{
     benchmark::{
-        Attempts, Cause, Direction, Fault, Fleet, Grouping, Inquiry, Measurement, Node, Pair, Site, Step,
-        Test, Trouble, Yardstick,
+        Attempts, Cause, Direction, Fault, Fleet, Grouping, Hardware, Inquiry, Measurement, Node, Pair, Site,
+        Step, Test, Trouble, Yardstick,
         judge::Judge,
         schedule::{self, Meeting, Round},
         series::Series,
@@ -41,7 +41,7 @@ impl Participant {
     pub fn note_hardware(&mut self) {
         for rail in &mut self.node.rails {
             if let Some(read) = self.workers.iter().find_map(|worker| worker.hardware.get(&rail.name)) {
-                rail.hardware = Some(read.clone());
+                rail.hardware = Some(read.clone().on(rail.hardware.take().map(Hardware::card)));
             }
         }
     }

@@ -4,6 +4,7 @@
 //! [`Desk`], from which `kubelet` and `dra` serve. `checkpoint`, `status`, `alarms` and `monitor` only read.
 
 mod alarms;
+mod cards;
 mod checkpoint;
 mod desk;
 mod digest;

@@ -1,6 +1,6 @@
 //! Writing the status of this node's RailNode.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
@@ -13,7 +13,7 @@ use railkeeper_crds::{
 };
 use tokio::{sync::watch, time::sleep};
 
-use crate::{OwnNode, desk::Desk, discovery::Outcome};
+use crate::{OwnNode, cards::Cards, desk::Desk, discovery::Outcome};
 
 /// The kubelet hears of a change first, and a burst of grants costs one write.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -27,6 +27,7 @@ pub async fn report(
     mut unserved: watch::Receiver<BTreeMap<String, String>>,
 ) -> Result<()> {
     let mut changes = desk.changes();
+    let mut cards = Cards::default();
     let mut retry = Retry::default();
     loop {
         tokio::select! {
@@ -46,7 +47,7 @@ pub async fn report(
         };
 
         let before = node.0.as_ref().ok().and_then(|node| node.status.as_ref());
-        let status = {
+        let mut status = {
             let allocator = desk.allocator();
             let report = NodeReport::of(&allocator, &outcome.planes());
             let states = [
@@ -63,6 +64,7 @@ pub async fn report(
             );
             RailNodeStatus { observed_generation: generation, conditions, report }
         };
+        cards.add_to(&mut status.report, Path::new("/")).await;
         let has_failed = before != Some(&status)
             && (railkeeper_crds::status::write(&api, &node, &status).await)
                 .inspect_err(|error| tracing::warn!("cannot write the status of RailNode {name}: {error}"))

@@ -23,7 +23,7 @@ pub use self::watch::{Hint, watch};
 pub use self::{
     error::Error,
     file::{apply_nccl_topology, parse, read_text},
-    sysfs::{Meter, devices, hardware, refresh},
+    sysfs::{Meter, card, devices, hardware, refresh},
 };
 
 /// Reads the machine whose `sys/` is under `root`: `/` for this one, or a captured tree.

@@ -974,6 +974,25 @@ spec:
                 description: Every RDMA port, in PCI order, up to 1,280.
                 items:
                   properties:
+                    card:
+                      description: >-
+                        What is printed on its card. Of the virtual functions of one port, only the
+                        first has it.
+                      nullable: true
+                      properties:
+                        partNumber:
+                          description: Its part number.
+                          nullable: true
+                          type: string
+                        product:
+                          description: Its name for itself.
+                          nullable: true
+                          type: string
+                        serialNumber:
+                          description: Its serial number.
+                          nullable: true
+                          type: string
+                      type: object
                     domain:
                       description: The contention domain that it is in.
                       type: string

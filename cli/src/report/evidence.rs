@@ -72,17 +72,12 @@ impl<'a> Case<'a> {
             [hardware.port_gbps.map(|rate| rate.to_string()), hardware.link_type.map(|it| it.to_string())];
         let port = port.into_iter().flatten().reduce(|rate, kind| format!("{rate} {kind}"));
         let pci = self.rail.id.map(|id| id.pci);
-        // Only root may read the numbers that are printed on the card.
-        let is_labelled = hardware.serial_number.as_ref().is_some_and(|number| !number.starts_with("GUID "));
-        let label =
-            pci.filter(|_| !is_labelled).map(|pci| format!("sudo lspci -vv -s {pci} | grep -E 'PN|SN'"));
         let mut facts = vec![
             ("Card", hardware.product),
             ("PCI address", pci.map(|pci| pci.to_string())),
             ("PCI ID", hardware.model),
             ("Part number", hardware.part_number),
             ("Serial number", hardware.serial_number),
-            ("For its label", label),
             ("Firmware", hardware.firmware),
             ("Port", port),
             ("Port GUID", hardware.guid),

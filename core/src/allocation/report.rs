@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Allocator, Availability, MACVLANS_PER_PORT, OfferedResource, PodName, Resource};
 use crate::{
+    benchmark::Card,
     ids::{DomainId, NumaNode, PciAddress, RailId},
     inventory::{Domain, Health, Rail},
     machine::Fault,
@@ -93,6 +94,9 @@ pub struct RailReport {
     /// The rate that it should reach alone, in Gb/s.
     #[serde(default, rename = "expectedGbps", skip_serializing_if = "Option::is_none")]
     pub expected: Option<Gbps>,
+    /// What is printed on its card. Of the virtual functions of one port, only the first has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub card: Option<Card>,
     /// The GPUs that are nearest to it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<PciAddress>,
@@ -281,6 +285,7 @@ impl RailReport {
             numa: rail.numa,
             switch: rail.switch,
             expected: rail.expected,
+            card: None,
             gpus: rail.gpus.iter().take(MOST_GPUS).copied().collect(),
         }
     }

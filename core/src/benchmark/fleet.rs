@@ -80,7 +80,7 @@ pub struct Rail {
     /// Its rate alone in the earlier run that this one is compared with.
     #[serde(default, rename = "earlierGbps", skip_serializing_if = "Option::is_none")]
     pub earlier: Option<Gbps>,
-    /// Missing if no worker had the rail.
+    /// If no worker had the rail, it has no more than what is printed on its card.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware: Option<Hardware>,
 }

@@ -36,7 +36,7 @@ mod yardstick;
 pub use attempts::Attempts;
 pub use finding::{Cause, Fault, Finding, Severity, Verdict};
 pub use fleet::{Fleet, Node, Rail, Site};
-pub use hardware::{Downgraded, Hardware};
+pub use hardware::{Card, Downgraded, Hardware};
 pub use inquiry::Inquiry;
 pub use measurement::{Flow, Grouping, Measurement, Outcome, Pair, Poller, Purpose, Readings, Step, Trouble};
 pub use needs::Needs;

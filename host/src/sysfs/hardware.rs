@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, fs::File, io::Read, iter::successors, path::Path};
 
 use railkeeper_core::{
-    benchmark::{Downgraded, Hardware},
+    benchmark::{Card, Downgraded, Hardware},
+    ids::PciAddress,
     machine::{LinkType, PciId},
     payload,
 };
@@ -26,20 +27,26 @@ pub fn hardware(root: &Path, rail: &str) -> Option<Hardware> {
         let physical = own.dir.join("physfn");
         physical.exists().then(|| Located::holding(&physical)).flatten().unwrap_or_else(|| own.clone())
     });
-    let mut label = card.as_ref().and_then(|card| product_data(&card.dir)).unwrap_or_default();
+    let label = card.as_ref().and_then(|card| product_data(&card.dir));
     // The lower half of an InfiniBand port's first GID.
     let port_guid = || Some(port.text("gids/0")?.splitn(5, ':').nth(4)?.to_owned());
-    Some(Hardware {
+    let read = Hardware {
         model: id("vendor").zip(id("device")).map(|(vendor, device)| format!("{vendor}:{device}")),
-        product: label.remove(PRODUCT),
-        part_number: label.remove("PN").or_else(|| Some(format!("board {}", device.text("board_id")?))),
-        serial_number: label.remove("SN").or_else(|| Some(format!("GUID {}", device.text("node_guid")?))),
+        product: None,
+        part_number: device.text("board_id").map(|id| format!("board {id}")),
+        serial_number: device.text("node_guid").map(|guid| format!("GUID {guid}")),
         guid: port_guid().filter(|_| link_type == Some(LinkType::InfiniBand)),
         firmware: device.text("fw_ver"),
         link_type,
         port_gbps: status::state(&port).and_then(|state| status::rate(&port, state)),
         downgraded: card.as_ref().map(downgraded).unwrap_or_default(),
-    })
+    };
+    Some(read.on(label))
+}
+
+/// What is printed on the card that has this PCI function. It is slow to read.
+pub fn card(root: &Path, address: PciAddress) -> Option<Card> {
+    product_data(&Dir::new(root.join(format!("sys/bus/pci/devices/{address}"))))
 }
 
 /// Going up, functions alternate between the lower end of a link and its upper end.
@@ -66,12 +73,9 @@ fn link(end: &Located, which: &str) -> Option<(f64, u32)> {
     Some((leading_number(&end.dir.text(&format!("{which}_link_speed"))?)?, lanes))
 }
 
-/// Stands for the product's name, which has no keyword.
-const PRODUCT: &str = "";
-
-/// The PCI vital product data, by keyword. Only root may read it, and the card gives it four bytes at a time,
+/// The PCI vital product data. Only root may read it, and the card gives it four bytes at a time,
 /// so no more is read than its first two records: the name, and the read-only keywords.
-fn product_data(card: &Dir) -> Option<BTreeMap<String, String>> {
+fn product_data(card: &Dir) -> Option<Card> {
     let mut file = File::open(card.path().join("vpd")).ok()?;
     let mut record = |tag: u8| {
         let mut header = [0; 3];
@@ -83,7 +87,9 @@ fn product_data(card: &Dir) -> Option<BTreeMap<String, String>> {
         let printable = bytes.iter().filter(|byte| (b' '..=b'~').contains(byte));
         printable.map(|byte| char::from(*byte)).collect::<String>().trim().to_owned()
     };
-    let mut data = BTreeMap::from([(PRODUCT.to_owned(), text(&record(0x82)?))]);
+    let product =
+        Some(text(&record(0x82)?).chars().take(255).collect::<String>()).filter(|name| !name.is_empty());
+    let mut data = BTreeMap::new();
     let keywords = record(0x90).unwrap_or_default();
     let mut rest = &keywords[..];
     while let [first, second, length, after @ ..] = rest
@@ -93,5 +99,5 @@ fn product_data(card: &Dir) -> Option<BTreeMap<String, String>> {
         rest = next;
     }
     data.retain(|_, value| !value.is_empty());
-    Some(data)
+    Some(Card { product, part_number: data.remove("PN"), serial_number: data.remove("SN") })
 }

@@ -21,7 +21,12 @@ use railkeeper_core::{
     payload,
 };
 
-pub use self::{dir::Dir, hardware::hardware, meter::Meter, status::refresh};
+pub use self::{
+    dir::Dir,
+    hardware::{card, hardware},
+    meter::Meter,
+    status::refresh,
+};
 use self::{
     nodes::DeviceNodes,
     pci::{Located, Tree},

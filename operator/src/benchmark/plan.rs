@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use railkeeper_core::{
     allocation::{HolderReport, NodeReport, PodName, RailReport, RailState},
-    benchmark::{Cause, Finding, Node, Rail, Severity},
+    benchmark::{Cause, Finding, Hardware, Node, Rail, Severity},
     ids::{DomainId, PciAddress, RailId},
     pool::{Api, Mode},
 };
@@ -114,6 +114,11 @@ pub fn describe(name: &str, report: &NodeReport, crew: &Crew) -> (Node, Vec<Find
             switch: rail.switch,
             numa: rail.numa,
             expected: rail.expected,
+            hardware: (report.rails.iter())
+                .filter(|other| {
+                    other.physical_port.unwrap_or(other.id) == rail.physical_port.unwrap_or(rail.id)
+                })
+                .find_map(|other| Some(Hardware::default().on(Some(other.card.clone()?)))),
             uplink: report
                 .domains
                 .iter()
