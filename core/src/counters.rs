@@ -28,6 +28,8 @@ pub struct Counters {
     pub received_bytes: Option<u64>,
     /// Times that the port had to send again, after a timeout or a gap that its peer reported.
     pub retransmissions: Option<u64>,
+    /// Such gaps alone. Unlike a timeout, which a long queue causes too, a gap means that a packet was lost.
+    pub gaps: Option<u64>,
     /// Pause frames with which this host held the switch back: it could not take data in fast enough.
     pub pauses_sent: Option<u64>,
     /// Pause frames with which the switch held this port back.
@@ -63,6 +65,7 @@ impl Counters {
             sent_bytes: grown(|port| port.sent_bytes, FULL * BYTES_PER_WORD),
             received_bytes: grown(|port| port.received_bytes, FULL * BYTES_PER_WORD),
             retransmissions: grown(|port| port.retransmissions, u64::MAX),
+            gaps: grown(|port| port.gaps, u64::MAX),
             pauses_sent: grown(|port| port.pauses_sent, u64::MAX),
             pauses_received: grown(|port| port.pauses_received, u64::MAX),
             send_waits: grown(|port| port.send_waits, FULL),

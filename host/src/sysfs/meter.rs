@@ -24,6 +24,7 @@ const RETRANSMISSIONS: &[&str] = &[
     "retrans_pkts",
     "completer_retry_err",
 ];
+const GAPS: &[&str] = &["packet_seq_err", "seq_err_naks_rcvd", "rcvd_seq_err"];
 const CONGESTION_MARKS: &[&str] = &["np_ecn_marked_roce_packets", "rx_ecn_marked_pkts", "RxECNMrkd"];
 const CONGESTION_NOTICES: &[&str] = &["rp_cnp_handled", "rx_cnp_pkts", "cnpHandled"];
 
@@ -69,6 +70,7 @@ impl Meter {
         let (pauses_sent, pauses_received) = self.pauses().unwrap_or_default();
         Counters {
             retransmissions: self.drivers(RETRANSMISSIONS),
+            gaps: self.drivers(GAPS),
             congestion_marks: self.drivers(CONGESTION_MARKS),
             congestion_notices: self.drivers(CONGESTION_NOTICES),
             pauses_sent,

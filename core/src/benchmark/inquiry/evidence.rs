@@ -72,7 +72,7 @@ pub fn named(case: &Case) -> Finding {
         (|it| it.pauses_received, "pause frames received", Cause::Congestion, CROWD),
         (|it| it.congestion_marks, "congestion marks", Cause::Congestion, CROWD),
         (|it| it.congestion_notices, "congestion notices", Cause::Congestion, CROWD),
-        (|it| it.retransmissions, "retransmissions", Cause::LinkErrors, LOSS),
+        (|it| it.gaps.or(it.retransmissions), "retransmissions", Cause::LinkErrors, LOSS),
     ];
     let finding = case.sign.finding.clone();
     let ends: Vec<_> =

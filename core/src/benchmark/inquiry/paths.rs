@@ -12,9 +12,9 @@ use crate::{
 const REPLAYS_BETWEEN_SWITCHES: usize = 2;
 const REPLAYS_WITHOUT_WIRING: usize = 32;
 
-/// The switches that a case's traffic went between, if it is known to have left one.
+/// The switches that a case's traffic went between, if it is known to have left one, in order of name.
 fn route<'a>(inquiry: &Inquiry<'a>, case: &Case) -> Option<[&'a str; 2]> {
-    inquiry.fleet.crossing(&case.sign.pairs[0])
+    inquiry.fleet.crossing(&case.sign.pairs[0]).map(|[from, to]| [from.min(to), from.max(to)])
 }
 
 fn uncleared<'a>(inquiry: &'a Inquiry, case: &'a Case) -> impl Iterator<Item = &'a Site> {
@@ -75,6 +75,9 @@ pub fn findings<'a>(inquiry: &'a Inquiry, cases: impl Iterator<Item = &'a Case>)
         let uncleared: Vec<&Site> = uncleared(inquiry, case).collect();
         let again =
             again.or(samples.get(&route).copied().filter(|_| is_of_rate)).filter(|_| uncleared.is_empty());
+        let is_the_routes = uncleared.is_empty()
+            || samples.get(&route) == Some(&true)
+            || !inquiry.trials.is_fair(inquiry.fleet, &case.sign.pairs[0]);
         match again {
             Some(false) if is_of_rate && may_cross => crowded.push(case),
             Some(false) if finding.cause != Cause::Corruption => findings.extend(passed_later(case)),
@@ -83,7 +86,7 @@ pub fn findings<'a>(inquiry: &'a Inquiry, cases: impl Iterator<Item = &'a Case>)
             {
                 thin.push(case)
             }
-            None if is_of_rate && !inquiry.trials.is_fair(inquiry.fleet, &case.sign.pairs[0]) => {
+            None if is_of_rate && route.is_some() && is_the_routes => {
                 thin.push(case);
                 uncleared
                     .into_iter()
@@ -138,7 +141,7 @@ fn by_switch<'a>(inquiry: &Inquiry, cases: Vec<&'a Case>) -> Vec<(String, Vec<&'
     let (mut routed, mut unrouted) = (BTreeMap::<[&str; 2], Vec<&Case>>::new(), Vec::new());
     for case in cases {
         match route(inquiry, case) {
-            Some([from, to]) => routed.entry([from.min(to), from.max(to)]).or_default().push(case),
+            Some(route) => routed.entry(route).or_default().push(case),
             None => unrouted.push(case),
         }
     }

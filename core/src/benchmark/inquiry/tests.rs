@@ -68,6 +68,10 @@ fn a_rail_that_swings_is_blamed_only_after_long_looks() {
         if touches(&flow.pair, "a 0") {
             flow.series = series(8.0, |at| if at % 4.0 < 2.0 { 750_000.0 } else { 75_000.0 });
             flow.swing = flow.series.swing();
+            // The dips delay packets past their timeout, and lose none.
+            let read = |retransmissions| Counters { retransmissions, gaps: Some(0), ..Counters::default() };
+            flow.counters =
+                Some(Box::new([0, 1].map(|_| Readings { before: read(Some(0)), after: read(Some(12)) })));
         }
     };
     let run = qualify_with(&Test::default(), &fleet(3, 2), slow("", 0.0), swing);
