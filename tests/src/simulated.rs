@@ -37,6 +37,7 @@ pub fn snapshot(node: &str, holders: &[&str]) -> Snapshot {
             sent_bytes: zero,
             received_bytes: zero,
             retransmissions: zero,
+            gaps: zero,
             pauses_sent: zero,
             pauses_received: zero,
             send_waits: zero,

@@ -32,6 +32,7 @@ fn a_connectx_counts_words_and_has_several_reasons_to_send_again() {
     let expected = Counters {
         send_waits: Some(3),
         retransmissions: Some(9),
+        gaps: Some(5),
         congestion_marks: Some(6),
         congestion_notices: Some(7),
         errors: [("link_downed".to_owned(), 2)].into(),
