@@ -40,6 +40,7 @@ e2e: tools
 	@$(call in-lab,$(E2E) $(TEST))
 
 soak: tools
+	cargo test --locked --release -p railkeeper-core --lib simulation -- --ignored --nocapture
 	@$(call in-lab,$(E2E) --ignored $(TEST))
 
 fuzz: tools

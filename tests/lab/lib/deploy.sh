@@ -16,7 +16,7 @@ up() {
 compile() {
     [[ -z ${RAILKEEPER_BINARY:-} ]] || return 0
     say "compiling railkeeper"
-    cd "$REPOSITORY"
+    cd "$REPOSITORY" || exit
     exec nice cargo build --release --locked -p railkeeper --target-dir target
 }
 

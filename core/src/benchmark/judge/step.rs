@@ -289,7 +289,7 @@ impl Judge<'_> {
         let share = flows.iter().map(|flow| flow.starved_share()).fold(0.0, f64::max);
         // A pause costs more than its own length, because the queue must fill again.
         if reached.0 >= needed * (1.0 - 2.0 * share) {
-            return Some(starved(&seen, flows));
+            return (mark.severity == Severity::Failure).then(|| starved(&seen, flows));
         }
         if let Some(far) = self.far_memory(&seen, flows).filter(|_| reached.0 >= needed * FAR_MEMORY_COSTS) {
             return Some(Sign::against(far, flows));
