@@ -107,6 +107,7 @@ fn without_a_topology_policy_jobs_are_steered_to_the_quietest_switch() {
 }
 
 #[test]
+#[ignore = "for make soak"]
 fn two_heavy_jobs_each_get_twice_what_neighbouring_nics_give() {
     let blind = placement::rates(placement::on_nics([0, 1]).each_ref());
     let placed = placement::rates(placement::by_railkeeper().each_ref());

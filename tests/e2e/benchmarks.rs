@@ -120,6 +120,7 @@ fn one_that_has_no_node_or_cannot_get_its_rails_says_so() {
 }
 
 #[test]
+#[ignore = "for make soak"]
 fn a_second_one_waits_its_turn_and_a_deleted_one_takes_its_workers_with_it() {
     cluster::reset();
     let phase = |name: &str| format!("kubectl get railbenchmark {name} -o jsonpath={{.status.phase}}");

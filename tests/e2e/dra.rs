@@ -135,6 +135,7 @@ fn workers_get_their_rails_by_claim_and_later_claims_select_on_what_they_measure
 }
 
 #[test]
+#[ignore = "for make soak"]
 fn the_example_claims_get_what_they_say() {
     cluster::reset();
     cluster::try_apply(&example("policy-dra")).output();

@@ -26,6 +26,7 @@ use self::{
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 #[test]
+#[ignore = "for make soak"]
 fn a_few_faults_break_no_promise() {
     run(QUICK, 4);
 }
