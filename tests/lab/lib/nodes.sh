@@ -56,6 +56,8 @@ start_node() {
     local node=$1 switch plane machine
     local kernel_arguments=(
         "lab_node=$node" console=ttyS0 quiet net.ifnames=0
+        # Now and then an emulated kernel crashes as it boots. It then starts again.
+        panic=1
         # A guest that is starved of CPU must not conclude that its clocks are broken.
         tsc=reliable no_timer_check nowatchdog
         # Each of these costs more under emulation than it is worth here.
