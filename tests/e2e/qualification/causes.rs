@@ -50,7 +50,7 @@ fn a_slow_rail_a_dead_link_and_a_port_at_half_speed() {
 #[test]
 #[ignore = "it needs three nodes"]
 fn lost_packets_an_unreachable_rail_and_a_small_mtu() {
-    make(&["loss node-3 0 5", "loss node-1 2 100", "mtu node-2 3 600"]);
+    make(&["loss node-3 0 5", "loss node-1 2 100", "mtu node-2 3 400"]);
     assert_finds(
         "three",
         json!({}),
