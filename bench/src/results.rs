@@ -1,6 +1,6 @@
 //! Everything that a run found, and the format in which it is stored.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use railkeeper_core::{
@@ -120,9 +120,10 @@ impl Results {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let pack = || -> io::Result<Vec<u8>> {
-            let mut gzip = GzEncoder::new([MAGIC, &[VERSION]].concat(), Compression::default());
-            gzip.write_all(&serde_json::to_vec(self)?)?;
-            gzip.finish()
+            let mut json =
+                BufWriter::new(GzEncoder::new([MAGIC, &[VERSION]].concat(), Compression::default()));
+            serde_json::to_writer(&mut json, self)?;
+            json.into_inner()?.finish()
         };
         pack().expect("results serialise, and writing to memory cannot fail")
     }

@@ -9,9 +9,9 @@ mod node;
 mod policy;
 pub mod qualification;
 pub mod retry;
-pub mod status;
 pub mod stored;
 pub mod worker;
+pub mod write;
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};

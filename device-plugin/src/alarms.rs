@@ -9,7 +9,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Client,
-    runtime::events::{Event, EventType, Recorder, Reporter},
+    runtime::events::{Event, EventType, Reporter},
 };
 use railkeeper_core::{
     allocation::{Allocator, PodName},
@@ -17,6 +17,7 @@ use railkeeper_core::{
     inventory::Health,
     machine::Fault,
 };
+use railkeeper_crds::write;
 use tokio::sync::watch;
 
 use crate::{desk::Desk, pods::LivePods};
@@ -53,8 +54,7 @@ pub async fn raise(
             let (reason, action) = ("RailFailed".to_owned(), "CheckHealth".to_owned());
             let event =
                 Event { type_: EventType::Warning, reason, note: Some(note), action, secondary: None };
-            // A recorder folds events that differ only in their note into one, which would hide a second rail.
-            match Recorder::new(client.clone(), reporter.clone()).publish(&event, &reference).await {
+            match write::event(&client, reporter.clone(), &reference, event).await {
                 Ok(()) => drop(told.insert(key)),
                 Err(error) => tracing::warn!("cannot tell pod {pod} that its rail failed: {error}"),
             }

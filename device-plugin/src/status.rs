@@ -66,7 +66,7 @@ pub async fn report(
         };
         cards.add_to(&mut status.report, Path::new("/")).await;
         let has_failed = before != Some(&status)
-            && (railkeeper_crds::status::write(&api, &node, &status).await)
+            && (railkeeper_crds::write::status(&api, &node, &status).await)
                 .inspect_err(|error| tracing::warn!("cannot write the status of RailNode {name}: {error}"))
                 .is_err();
         retry.note(!has_failed);

@@ -12,7 +12,7 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use railkeeper_core::pool::{DRIVER, PREFIX};
-use railkeeper_crds::{conditions::RAILS_HEALTHY, stored::OWNER_LABEL};
+use railkeeper_crds::{conditions::RAILS_HEALTHY, stored::OWNER_LABEL, write};
 use serde_json::json;
 
 use crate::{WRITES_AT_ONCE, election::LEASE};
@@ -61,11 +61,10 @@ async fn unmark(api: &Api<Node>, node: Node) -> kube::Result<()> {
     let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
     // The list has no keys to patch by. The test fails if someone else has moved the taint meanwhile.
     for (index, taint) in taints.iter().enumerate().rev().filter(|(_, taint)| taint.key.starts_with(PREFIX)) {
-        let patch = serde_json::from_value(json!([
+        let patch = write::json_patch(json!([
             {"op": "test", "path": format!("/spec/taints/{index}/key"), "value": taint.key},
             {"op": "remove", "path": format!("/spec/taints/{index}")},
-        ]));
-        let patch = Patch::<()>::Json(patch.map_err(kube::Error::SerdeError)?);
+        ]))?;
         api.patch_metadata(&name, &parameters, &patch).await?;
         tracing::info!(node = name, taint = taint.key, "removed the taint");
     }

@@ -16,6 +16,7 @@ use kube::{
     core::{DeserializeGuard, PartialObjectMeta},
     runtime::watcher::Config,
 };
+use railkeeper_core::allocation::NodeReport;
 use railkeeper_crds::{RailNode, RailPolicy, mirror::Mirror, worker::Allowed};
 use tokio::{net::TcpListener, sync::watch};
 
@@ -49,6 +50,23 @@ struct Fleet {
     nodes: Mirror<PartialObjectMeta<Node>>,
     rail_nodes: Mirror<DeserializeGuard<RailNode>>,
     policies: Mirror<DeserializeGuard<RailPolicy>>,
+}
+
+impl Fleet {
+    /// Whether the policy that governs this node qualifies it.
+    fn qualifies(&self, node: &str) -> bool {
+        let policy = self
+            .rail_nodes
+            .get(node)
+            .and_then(|it| self.policies.get(it.0.as_ref().ok()?.spec.policy.as_ref()?));
+        policy.is_some_and(|it| it.0.as_ref().is_ok_and(|it| it.spec.qualification().is_some()))
+    }
+
+    /// Reads what a node's agent last reported, if it has.
+    fn with_report<T>(&self, node: &str, read: impl FnOnce(&NodeReport) -> T) -> Option<T> {
+        let node = self.rail_nodes.get(node)?;
+        Some(read(&node.0.as_ref().ok()?.status.as_ref()?.report))
+    }
 }
 
 /// Stands by until it is elected, and then leads until it is told to stop, is replaced, or cannot go on.

@@ -94,6 +94,10 @@ fn a_mistake_in_the_values_is_refused_by_its_path() {
         (json!({"image": {"repository": "example.com/railkeeper:1"}}), "/image/repository"),
         (json!({"image": {"pullSecrets": ["registry"]}}), "/image/pullSecrets/0"),
         (json!({"worker": {"tolerations": [{"effect": "noschedule"}]}}), "/worker/tolerations/0/effect"),
+        (json!({"defaultPool": false}), "defaultPool"),
+        (json!({"agent": {"kubeletdir": "/data/kubelet"}}), "kubeletdir"),
+        (json!({"operator": {"replicaCount": 3}}), "replicaCount"),
+        (json!({"worker": {"toleration": []}}), "toleration"),
     ] {
         let ran = render(values);
         assert!(!ran.succeeded() && ran.stderr.contains(path), "{ran:#?}");

@@ -1,12 +1,14 @@
 //! What `kubectl apply` takes, and what it refuses.
 
+use std::fs;
+
 use railkeeper_tests::{
     cluster::{self, each},
     examples::examples,
     lab::{self, NODES},
     pod::{HEAVY, Pod},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[test]
 fn each_mistake_is_refused_with_what_to_write() {
@@ -41,6 +43,35 @@ fn every_example_is_accepted_and_so_is_a_missing_spec() {
     }
     let explained = lab::run("kubectl explain railpolicy.spec.pools.mode");
     assert!(explained.contains("What a pod gets for each 1"), "{explained}");
+}
+
+/// Most of the manual's YAML is part of a manifest, and its first key says which.
+fn completed(mut part: Value) -> Value {
+    let mut pod = Pod::new("manual", HEAVY).manifest;
+    match part.as_object().unwrap().keys().next().unwrap().as_str() {
+        "apiVersion" => return part,
+        "spec" => return cluster::resource("RailPolicy", "manual", part["spec"].take()),
+        "pools" => return cluster::resource("RailPolicy", "manual", part),
+        "fabric" => return cluster::resource("RailBenchmark", "manual", part),
+        "resources" => pod["spec"]["containers"][0]["resources"] = part["resources"].take(),
+        "nodeAffinity" => pod["spec"]["affinity"] = part,
+        other => panic!("say here where {other} belongs"),
+    }
+    pod
+}
+
+#[test]
+fn every_manifest_in_the_manual_is_accepted() {
+    let docs = fs::read_dir(lab::repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut manifests = Vec::new();
+    for page in docs.chain([lab::repository().join("README.md")]) {
+        for block in fs::read_to_string(page).unwrap().split("```yaml").skip(1) {
+            manifests.push(completed(serde_saphyr::from_str(block.split("```").next().unwrap()).unwrap()));
+        }
+    }
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": manifests});
+    let ran = lab::lab(&["run", "kubectl", "apply", "--dry-run=server", "-f", "-"], &list.to_string());
+    assert_eq!(ran.output().lines().count(), manifests.len().max(1));
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Turns a run's measurements into findings.
 
 mod coverage;
+mod marks;
+mod sign;
 mod step;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::step::{Judge, Sign};
+pub use self::{sign::Sign, step::Judge};
 use super::{Cause, Finding, Fleet, Measurement, Test, Verdict, experiments, inquiry::Inquiry, inspection};
 
 /// The share of its expected rate that a rail must reach.

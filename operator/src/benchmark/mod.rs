@@ -3,11 +3,13 @@
 //! A run lives in memory. After an edit or a restart of the operator, it starts again from the beginning.
 
 mod additions;
+mod choice;
 mod door;
 mod earlier;
 mod expiry;
 mod gather;
 mod partners;
+mod persist;
 mod plan;
 mod pod;
 mod rates;

@@ -15,7 +15,7 @@ use railkeeper_core::{
 use railkeeper_crds::RailNode;
 use serde_json::json;
 
-use super::Context;
+use super::{Context, persist::persist};
 
 /// Each rail's rate alone, by node and then by PCI address and port, unless its test was in trouble or
 /// its partner may have held it back.
@@ -41,20 +41,14 @@ pub fn of(results: &Results) -> BTreeMap<String, BTreeMap<String, Gbps>> {
 
 /// A rail that has no rate keeps its last. Where a policy qualifies the node, only its own runs count.
 pub async fn record(context: &Context, results: &Results) {
-    let is_qualified = |node: &str| {
-        let policy =
-            context.fleet.rail_nodes.get(node).and_then(|it| it.0.as_ref().ok()?.spec.policy.clone());
-        let policy = policy.and_then(|name| context.fleet.policies.get(&name));
-        policy.is_some_and(|it| it.0.as_ref().is_ok_and(|it| it.spec.qualification().is_some()))
-    };
     let mut rates = of(results);
-    rates.retain(|node, _| !is_qualified(node));
+    rates.retain(|node, _| !context.fleet.qualifies(node));
     let api: &Api<RailNode> = &Api::all(context.client.clone());
     let write = |(node, rates): (String, _)| async move {
         let patch = Patch::Merge(json!({"spec": {"measuredGbps": rates}}));
-        if let Err(error) = api.patch_metadata(&node, &PatchParams::default(), &patch).await {
-            tracing::warn!("cannot note the measured rates on RailNode {node}: {error}");
-        }
+        let what = format!("note the measured rates on RailNode {node}");
+        let write = || async { api.patch_metadata(&node, &PatchParams::default(), &patch).await };
+        _ = persist(&what, write).await;
     };
     stream::iter(rates).for_each_concurrent(crate::WRITES_AT_ONCE, write).await;
 }

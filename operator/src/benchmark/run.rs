@@ -1,11 +1,6 @@
 //! One run of one RailBenchmark, from choosing its nodes to removing its workers.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    convert::Infallible,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -14,39 +9,29 @@ use kube::{
     core::DeserializeGuard,
 };
 use railkeeper_bench::{Held, Participant, Progress, Results};
-use railkeeper_core::{
-    allocation::NodeReport,
-    benchmark::{Cause, Finding, Needs, Node, NodeVerdict, Severity},
-};
+use railkeeper_core::benchmark::{Cause, Finding, Needs, Node, NodeVerdict, Severity};
 use railkeeper_crds::{
-    Phase, RailBenchmark, RailNode, StoredResults,
-    conditions::some_of,
+    Phase, RailBenchmark, StoredResults,
     stored::{self, OWNER_LABEL},
 };
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context, earlier,
+    Context,
+    choice::{self, Choice},
+    earlier,
     gather::gather,
-    partners,
+    persist::persist,
     plan::{self, Crew},
     pod, rates, shape,
     status::Reporter,
     turns::Turn,
 };
-use crate::qualification::Finished;
+use crate::qualification::{Finished, STARTED_BY};
 
-const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
-const RETRY: Duration = Duration::from_secs(2);
-const MOST_REFUSALS: u32 = 5;
 /// A node that is down never confirms that its workers have gone.
 const WORKERS_GO_WITHIN: Duration = Duration::from_secs(60);
-/// How long a benchmark that is applied together with the chart waits for the agents' first reports.
-const AGENTS_REPORT_WITHIN: Duration = Duration::from_secs(30);
 
 /// Whether it ends or is cancelled, it leaves no worker behind.
 pub async fn conduct(
@@ -70,7 +55,7 @@ pub async fn conduct(
         });
         let benchmark = match checked {
             Ok(benchmark) => benchmark,
-            Err(mistake) => return run.finish(&Results::nothing(Cause::Refused, mistake), None),
+            Err(mistake) => return run.finish(Results::nothing(Cause::Refused, mistake), None),
         };
         let mut results = run.measure(benchmark, &mut turn).await;
         run.remove_workers().await;
@@ -84,16 +69,22 @@ pub async fn conduct(
             rates::record(&context, &results).await;
         }
         tracing::info!(benchmark = name, verdict = %results.verdict, "{}", results.headline());
-        run.finish(&results, stored.ok())
+        run.finish(results, stored.ok())
     };
     let mut finished = None;
-    cancelled
-        .run_until_cancelled(async { tokio::join!(async { finished = Some(work.await) }, writing) })
-        .await;
+    let work = async {
+        let results = work.await;
+        // An edit would let anyone choose what a policy's run measures.
+        if guard.labels().contains_key(STARTED_BY) && guard.meta().generation == Some(1) {
+            let verdicts = NodeVerdict::of_each(&results.nodes, &results.findings, &results.measurements);
+            let (uid, rates, headline) = (run.uid.clone(), rates::of(&results), results.headline());
+            finished = Some(Finished { uid, verdicts, rates, headline });
+        }
+    };
+    cancelled.run_until_cancelled(async { tokio::join!(work, writing) }).await;
     run.remove_workers().await;
     run.wait_until_workers_are_gone().await;
-    // An edit would let anyone choose what a policy's run measures.
-    if let Some(finished) = finished.filter(|_| guard.meta().generation == Some(1)) {
+    if let Some(finished) = finished {
         _ = context.finish.send(finished);
     }
 }
@@ -105,55 +96,25 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn finish(&self, results: &Results, stored: Option<StoredResults>) -> Finished {
-        self.reporter.complete(results, stored);
-        let verdicts = NodeVerdict::of_each(&results.nodes, &results.findings, &results.measurements);
-        Finished { uid: self.uid.clone(), verdicts, rates: rates::of(results), headline: results.headline() }
+    fn finish(&self, results: Results, stored: Option<StoredResults>) -> Results {
+        self.reporter.complete(&results, stored);
+        results
     }
 
     async fn measure(&self, benchmark: &RailBenchmark, turn: &mut Option<Turn<'a>>) -> Results {
         self.reporter.progress(Phase::Waiting, "choosing its nodes".to_owned());
-        let nodes = self.context.fleet.nodes.all();
-        let selected = nodes.iter().filter(|node| benchmark.spec.node_selector.matches(node.labels()));
-        let mut names: Vec<String> = selected.map(|node| node.name_any()).collect();
-        if !benchmark.spec.node_names.is_empty() {
-            let named = BTreeSet::from_iter(&benchmark.spec.node_names);
-            names.retain(|name| named.contains(name));
-            if let Some(missing) = named.into_iter().find(|name| names.binary_search(name).is_err()) {
-                return Results::nothing(
-                    Cause::NothingMeasured,
-                    format!("nodeNames has {missing}, which is not a node that it selects"),
-                );
-            }
-        }
         let earlier = match earlier::rates(self.context.client.clone(), &benchmark.spec).await {
             Ok(rates) => rates,
             Err(error) => {
                 return Results::nothing(Cause::Refused, format!("compareWith cannot be used: {error:#}"));
             }
         };
-        if names.is_empty() {
-            return Results::nothing(Cause::NothingMeasured, "its nodeSelector matches no node".to_owned());
-        }
-        let mut rail_nodes = self.context.fleet.rail_nodes.clone();
-        let all_report = async {
-            while names.iter().any(|name| self.with_report(name, |_| ()).is_none()) {
-                rail_nodes.changed().await;
-            }
+        let fleet = &self.context.fleet;
+        let Choice { mut names, partners, untested } = match choice::make(fleet, &benchmark.spec).await {
+            Ok(choice) => choice,
+            Err(why) => return Results::nothing(Cause::NothingMeasured, why),
         };
-        let _ = timeout(AGENTS_REPORT_WITHIN, all_report).await;
-        let selected = some_of(&names);
-        let silent: Vec<String> =
-            names.extract_if(.., |name| self.with_report(name, |_| ()).is_none()).collect();
-        names.retain(|name| self.with_report(name, |report| report.summary.rails > 0) == Some(true));
-        if names.is_empty() {
-            return Results::nothing(
-                Cause::NothingMeasured,
-                format!("no agent reports an RDMA device on its nodes: {selected}"),
-            );
-        }
         self.reporter.count_nodes(names.len());
-        let partners = self.partners(benchmark, &names);
         names.extend(partners.iter().cloned());
 
         let turn =
@@ -171,44 +132,15 @@ impl<'a> Run<'a> {
             .measure_on(benchmark, &names, |node| {
                 (node.partner_only, node.sends_back) =
                     (partners.contains(&node.name), partners.contains(&node.name));
-                self.liken(node);
+                choice::liken(fleet, node);
                 for rail in &mut node.rails {
                     rail.earlier =
                         rail.id.and_then(|id| earlier.get(&node.name)?.get(&id.to_string()).copied());
                 }
             })
             .await;
-        if !silent.is_empty() {
-            let message = format!("{} went untested, because no agent has reported there", some_of(&silent));
-            results.add([Finding::new(Severity::Inconclusive, Cause::Skipped, message)]);
-        }
+        results.add(untested);
         results
-    }
-
-    fn partners(&self, benchmark: &RailBenchmark, names: &[String]) -> Vec<String> {
-        let Some(selector) =
-            benchmark.spec.partners.as_ref().filter(|_| names.len() < partners::ENOUGH_NODES)
-        else {
-            return Vec::new();
-        };
-        let (fleet, all) = (&self.context.fleet, self.context.fleet.rail_nodes.all());
-        let nodes = || all.iter().filter_map(|guard| guard.0.as_ref().ok());
-        let is_selected = |node: &&RailNode| {
-            fleet.nodes.get(&node.name_any()).is_some_and(|it| selector.matches(it.labels()))
-        };
-        let under_test: Vec<&RailNode> = nodes().filter(|node| names.contains(&node.name_any())).collect();
-        partners::choose(&under_test, &nodes().filter(is_selected).collect::<Vec<_>>())
-    }
-
-    /// Says which nodes it may be compared with.
-    fn liken(&self, node: &mut Node) {
-        let fleet = &self.context.fleet;
-        let machine = fleet.nodes.get(&node.name).and_then(|it| it.labels().get(INSTANCE_TYPE).cloned());
-        let guard = fleet.rail_nodes.get(&node.name);
-        let spec = guard.as_ref().and_then(|it| Some(&it.0.as_ref().ok()?.spec));
-        node.kind =
-            Vec::from_iter(spec.and_then(|spec| spec.policy.clone()).into_iter().chain(machine)).join(" ");
-        node.expected_rails = spec.and_then(|spec| spec.expect.rails);
     }
 
     async fn measure_on(
@@ -219,7 +151,9 @@ impl<'a> Run<'a> {
     ) -> Results {
         let needs = Needs::of(&benchmark.spec.tests);
         let orders = names.iter().filter_map(|name| {
-            self.with_report(name, |report| shape::fit(plan::orders(name, report), report, needs))
+            self.context
+                .fleet
+                .with_report(name, |report| shape::fit(plan::orders(name, report), report, needs))
         });
         let mut gathered = gather(self.context, benchmark, orders.flatten().collect(), &self.reporter).await;
 
@@ -227,7 +161,7 @@ impl<'a> Run<'a> {
         for name in names {
             let (crew, workers) = gathered.remove(name).unwrap_or_default();
             let Some((mut node, found)) =
-                self.with_report(name, |report| plan::describe(name, report, &crew))
+                self.context.fleet.with_report(name, |report| plan::describe(name, report, &crew))
             else {
                 let message = format!("the RailNode of {name} went away while the workers were starting");
                 findings.push(Finding::new(Severity::Inconclusive, Cause::SetupFailed, message));
@@ -272,8 +206,11 @@ impl<'a> Run<'a> {
             let is_there = |name: &String| pods.get(name).is_some_and(|worker| pod::keeps_its_unit(&worker));
             crews.values_mut().for_each(|crew| crew.rails.retain(|_, worker| is_there(worker)));
             let by_node = crews.iter().flat_map(|(name, crew)| {
-                let occupied =
-                    self.with_report(name, |report| plan::occupied(report, crew)).unwrap_or_default();
+                let occupied = self
+                    .context
+                    .fleet
+                    .with_report(name, |report| plan::occupied(report, crew))
+                    .unwrap_or_default();
                 occupied.into_iter().map(|(domain, who)| ((name.clone(), domain), who))
             });
             let now: Held = by_node.collect();
@@ -285,11 +222,6 @@ impl<'a> Run<'a> {
                 () = pods.changed() => {}
             }
         }
-    }
-
-    fn with_report<T>(&self, node: &str, read: impl FnOnce(&NodeReport) -> T) -> Option<T> {
-        let node = self.context.fleet.rail_nodes.get(node)?;
-        Some(read(&node.0.as_ref().ok()?.status.as_ref()?.report))
     }
 
     fn owned(&self) -> ListParams {
@@ -327,28 +259,5 @@ impl<'a> Run<'a> {
         persist("store the results", replace).await?;
         let config_maps = parts.iter().map(ResourceExt::name_any).collect();
         Ok(StoredResults { namespace: self.context.namespace.clone(), config_maps })
-    }
-}
-
-/// Results must not be lost, nor rails kept, because the API server was away for a while. A refusal, such as a
-/// quota's, will not pass by itself.
-async fn persist<T, F: Future<Output = kube::Result<T>>>(
-    what: &str,
-    attempt: impl Fn() -> F,
-) -> kube::Result<T> {
-    let mut refusals = 0;
-    loop {
-        let error = match attempt().await {
-            Ok(done) => return Ok(done),
-            Err(error) => error,
-        };
-        tracing::warn!("cannot {what}: {error}");
-        // An API server that has just started refuses everyone for a moment.
-        refusals +=
-            u32::from(matches!(&error, kube::Error::Api(status) if status.code < 500 && status.code != 429));
-        if refusals == MOST_REFUSALS {
-            return Err(error);
-        }
-        sleep(RETRY).await;
     }
 }

@@ -33,7 +33,7 @@ impl Reporter {
         let writing = async move {
             while changes.changed().await.is_ok() {
                 let status = changes.borrow_and_update().clone();
-                match railkeeper_crds::status::write(&api, &benchmark, &status).await {
+                match railkeeper_crds::write::status(&api, &benchmark, &status).await {
                     Ok(()) if status.phase == Phase::Complete => return,
                     Ok(()) => {}
                     Err(error) => {

@@ -13,10 +13,10 @@ use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, Client, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{PatchParams, PostParams},
     core::DeserializeGuard,
 };
-use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, retry::Retry};
+use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, retry::Retry, write};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -93,7 +93,7 @@ async fn apply(
         }
         Write::Status(policy, status) => (
             format!("the status of RailPolicy {}", policy.name_any()),
-            railkeeper_crds::status::write(policies, &policy, &status).await,
+            write::status(policies, &policy, &status).await,
         ),
     };
     result.inspect_err(|error| tracing::warn!("cannot write {what}: {error}")).is_ok()
@@ -116,6 +116,5 @@ async fn update(api: &Api<DeserializeGuard<RailNode>>, node: &RailNode) -> kube:
     );
     // The API server would keep the null. Removing works only on a field that is there, hence both steps.
     patch.extend(policy.is_none().then(|| json!({"op": "remove", "path": "/spec/policy"})));
-    let patch = Patch::<()>::Json(serde_json::from_value(json!(patch)).map_err(kube::Error::SerdeError)?);
-    api.patch_metadata(&node.name_any(), &PatchParams::default(), &patch).await.map(drop)
+    api.patch_metadata(&node.name_any(), &PatchParams::default(), &write::json_patch(patch)?).await.map(drop)
 }

@@ -3,14 +3,12 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Client,
-    runtime::events::{Event, EventType, Recorder, Reporter},
+    runtime::events::{Event, EventType},
 };
 use railkeeper_core::benchmark::Verdict;
+use railkeeper_crds::write;
 
 use super::record::Record;
-
-/// The API's limit.
-const LONGEST_NOTE: usize = 1024;
 
 /// Its type, reason and note.
 pub type News = (EventType, &'static str, String);
@@ -49,9 +47,8 @@ pub fn between(before: &Record, after: &Record) -> Vec<News> {
 }
 
 /// An Event that cannot be written is only logged: the RailNode has the same facts.
-pub async fn publish(client: &Client, about: &ObjectReference, (type_, reason, mut note): News) {
+pub async fn publish(client: &Client, about: &ObjectReference, (type_, reason, note): News) {
     tracing::info!(about = about.name, reason, "{note}");
-    note.truncate(note.floor_char_boundary(LONGEST_NOTE));
     let event = Event {
         type_,
         reason: reason.to_owned(),
@@ -59,10 +56,7 @@ pub async fn publish(client: &Client, about: &ObjectReference, (type_, reason, m
         action: "Qualify".to_owned(),
         secondary: None,
     };
-    // A recorder folds events that differ only in their note into one, which would hide a second rail.
-    if let Err(error) =
-        Recorder::new(client.clone(), Reporter::from("railkeeper.dev/operator")).publish(&event, about).await
-    {
+    if let Err(error) = write::event(client, "railkeeper.dev/operator".into(), about, event).await {
         tracing::warn!("cannot write the Event {reason}: {error}");
     }
 }

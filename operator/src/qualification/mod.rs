@@ -14,13 +14,13 @@ use futures::{StreamExt, stream};
 use k8s_openapi::{api::core::v1::Node, jiff::Timestamp};
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, PatchParams, PostParams},
     core::DeserializeGuard,
     runtime::{events::EventType, watcher::Config},
 };
 use railkeeper_core::{benchmark::NodeVerdict, rate::Gbps};
 use railkeeper_crds::{
-    RailBenchmark, RailNode, mirror::Mirror, qualification::RECORD_ANNOTATION, retry::Retry,
+    RailBenchmark, RailNode, mirror::Mirror, qualification::RECORD_ANNOTATION, retry::Retry, write,
 };
 use serde_json::json;
 use tokio::{
@@ -30,10 +30,13 @@ use tokio::{
 
 use self::{
     marks::Marks,
-    plan::{Run, STARTED_BY, Seen},
+    plan::{Run, Seen},
     record::Outcome,
 };
-pub use self::{plan::states, record::Record};
+pub use self::{
+    plan::{STARTED_BY, states},
+    record::Record,
+};
 use crate::{Fleet, WRITES_AT_ONCE};
 
 /// Lets nodes that become due together share one run.
@@ -157,11 +160,8 @@ impl Controller {
                 .ok()
                 .map(|at| nodes[at]);
             node.is_some_and(|node| {
-                let policy = node.spec.policy.as_ref().and_then(|policy| self.fleet.policies.get(policy));
-                let qualifies =
-                    policy.is_some_and(|it| it.0.as_ref().is_ok_and(|it| it.spec.qualification().is_some()));
                 let last = node.spec.qualification.as_ref().and_then(|standing| standing.benchmark.as_ref());
-                qualifies && last != Some(&outcome.benchmark)
+                self.fleet.qualifies(name) && last != Some(&outcome.benchmark)
             })
         });
         self.started.retain(|uid, started| match self.benchmarks.get(&started.name) {
@@ -188,8 +188,7 @@ impl Controller {
             record.qualification.is_none().then(|| json!({"op": "remove", "path": "/spec/qualification"})),
         );
         let write = async {
-            let patch =
-                Patch::<()>::Json(serde_json::from_value(json!(patch)).map_err(kube::Error::SerdeError)?);
+            let patch = write::json_patch(patch)?;
             Api::<RailNode>::all(self.client.clone())
                 .patch_metadata(&name, &PatchParams::default(), &patch)
                 .await

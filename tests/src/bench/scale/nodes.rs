@@ -91,7 +91,7 @@ pub async fn answer(client: Client) {
                     conditions: conditions::stamp(states, &[], generation, Timestamp::UNIX_EPOCH),
                     report: report(&node.spec.pools),
                 };
-                railkeeper_crds::status::write(api, &node, &status).await.unwrap();
+                railkeeper_crds::write::status(api, &node, &status).await.unwrap();
             }
         };
         stream::iter(0..due.len()).for_each_concurrent(AT_ONCE, write).await;
