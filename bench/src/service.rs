@@ -15,6 +15,8 @@ use crate::wire::{
 };
 
 const HELLO_DEADLINE: Duration = Duration::from_secs(30);
+/// A long step ends with up to 45 KB of time series for each thread.
+const LARGEST_REPORT: usize = 64 << 20;
 
 type Reports = Pin<Box<dyn Stream<Item = Result<Report, Status>> + Send + Sync>>;
 
@@ -72,10 +74,6 @@ impl Worker {
         self.node.as_ref()
     }
 
-    pub fn is_connected(&self) -> bool {
-        !self.orders.is_closed()
-    }
-
     /// Lets it send on rails that are carrying someone else's traffic.
     pub fn ignore_other_traffic(&mut self) {
         self.heeds_other_traffic = false;
@@ -114,7 +112,10 @@ where
     Identity: Send + 'static,
 {
     let (arrivals, arrived) = mpsc::channel(64);
-    (CoordinatorServer::new(Service { authenticate, arrivals }), arrived)
+    (
+        CoordinatorServer::new(Service { authenticate, arrivals }).max_decoding_message_size(LARGEST_REPORT),
+        arrived,
+    )
 }
 
 #[tonic::async_trait]

@@ -1,7 +1,6 @@
 //! The worker: holds some rails, and does with them what its coordinator says.
 
 mod counters;
-mod processors;
 mod step;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
@@ -10,6 +9,7 @@ use futures::{Stream, StreamExt};
 use railkeeper_core::{
     benchmark::{Cause, Fault, Hardware, Node, Size, cores::Cpu},
     cpus::CpuSet,
+    ids::split_rail,
 };
 use railkeeper_verbs::Port;
 use tokio::{
@@ -73,15 +73,14 @@ pub fn first_active_rail(port: u8) -> Option<String> {
 impl Station {
     /// Opens rails, such as `mlx5_0:1`. Threads go on `preferred` CPUs where the cpuset allows.
     pub fn open(rails: &[String], preferred: &CpuSet) -> Result<Self, Fault> {
-        let (root, sys) = (Path::new("/"), Path::new("/sys"));
+        let root = Path::new("/");
         let hardware = |rail: &String| Some((rail.clone(), railkeeper_host::hardware(root, rail)?));
         let open = |rail: &String| {
-            let parsed = rail.rsplit_once(':').and_then(|(device, port)| Some((device, port.parse().ok()?)));
             let malformed =
                 || Fault::new(Cause::SetupFailed, format!("{rail:?} is not a rail, such as mlx5_0:1"));
             (
                 rail.clone(),
-                parsed
+                split_rail(rail)
                     .ok_or_else(malformed)
                     .and_then(|(device, port)| Port::open(device, port))
                     .map(Arc::new),
@@ -94,7 +93,7 @@ impl Station {
             ports: rails.iter().map(open).collect(),
             counters,
             hardware: rails.iter().filter_map(hardware).collect(),
-            cpus: processors::describe(sys, &allowed, preferred),
+            cpus: railkeeper_host::cpus(root, &allowed, preferred),
             limits: None,
             gid_index: None,
             node: None,

@@ -4,6 +4,7 @@ use std::{net::IpAddr, process::ExitCode};
 
 use anyhow::{Context, Result};
 use railkeeper_operator::Options;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{cluster, service};
 
@@ -65,6 +66,10 @@ pub async fn run(
         worker_pod,
         worker_allow,
     };
+    // Each worker holds a socket, and containerd 2 starts a container with a soft limit of 1,024.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
+        .context("cannot raise the limit of open files")?;
     let stop = service::start()?;
     railkeeper_operator::run(cluster::connect().await?, options, stop).await?;
     Ok(ExitCode::SUCCESS)

@@ -23,7 +23,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kube::{Api, ResourceExt};
 use railkeeper_bench::Results;
 use railkeeper_core::{
-    benchmark::{Finding, Pair, RailSummary, Verdict},
+    benchmark::{Cause, Finding, Pair, RailSummary, Severity, Verdict},
     fabric::HopGroup,
 };
 use railkeeper_crds::{RailBenchmark, stored};
@@ -139,7 +139,17 @@ fn keep_to(results: &mut Results, name: &str) -> Result<()> {
     let concerns =
         |it: &Finding| it.node.as_ref().is_none_or(|node| node == name) || it.peer.as_deref() == Some(name);
     results.findings.retain(concerns);
-    results.verdict = Verdict::of(&results.findings);
+    let is_untested = results.coverage().0 == 0
+        && Verdict::of(&results.findings) == Verdict::Passed
+        && results.trials.is_empty();
+    let untested = || {
+        Finding::new(
+            Severity::Inconclusive,
+            Cause::NothingMeasured,
+            format!("no rail of {name} was measured"),
+        )
+    };
+    results.add(is_untested.then(untested));
     Ok(())
 }
 

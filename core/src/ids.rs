@@ -143,6 +143,12 @@ impl fmt::Display for DomainId {
     }
 }
 
+/// The device and the port in a rail's name, such as `mlx5_0:1`.
+pub fn split_rail(name: &str) -> Option<(&str, u8)> {
+    let (device, port) = name.rsplit_once(':')?;
+    Some((device, port.parse().ok()?))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -41,6 +41,12 @@ pub fn of_wire(rate: Gbps, link_type: Option<LinkType>, mtu: Option<u32>) -> Gbp
     rounded(rate.0 * share)
 }
 
+/// What is left of a rate at one RDMA MTU, when packets must fit a smaller one.
+pub fn left_by_mtu(smaller: u32, larger: u32) -> f64 {
+    let share = |mtu| ROCE.iter().find(|(size, _)| *size <= mtu).unwrap_or(&ROCE[4]).1;
+    share(smaller) / share(larger)
+}
+
 /// The payload rate of a PCIe link, from its gigatransfers a second and its lanes.
 pub fn of_pcie(gigatransfers: f64, lanes: u32) -> Option<Gbps> {
     let share = match gigatransfers {

@@ -50,7 +50,7 @@ pub struct RailBenchmarkSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MOST_TESTS))]
     pub tests: Vec<Test>,
-    /// How long to wait for the workers to start. After that it runs with those that it has.
+    /// How long to wait for the next worker to start. After that it runs with those that it has.
     #[serde(default = "default_gather_seconds")]
     #[schemars(extend("x-kubernetes-validations" = [
         {"rule": format!("self >= 1 && self <= {LONGEST_GATHER}"), "message": BAD_GATHER},

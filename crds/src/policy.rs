@@ -72,7 +72,11 @@ pub struct RailPolicySpec {
 impl RailPolicySpec {
     /// Learning takes benchmarks too.
     pub fn qualification(&self) -> Option<Qualification> {
-        self.qualification.clone().or_else(|| self.contention.learns().then(Qualification::default))
+        self.qualifies().then(|| self.qualification.clone().unwrap_or_default())
+    }
+
+    pub fn qualifies(&self) -> bool {
+        self.qualification.is_some() || self.contention.learns()
     }
 
     /// Refuses what the API server refuses, for a policy that has not been through one.

@@ -14,8 +14,7 @@ use railkeeper_core::{
 
 use crate::{
     Error,
-    sysfs::{Dir, status},
-    tree::leading_number,
+    sysfs::{Dir, pci, status},
 };
 
 const CAP_IPC_LOCK: u32 = 14;
@@ -110,11 +109,7 @@ fn gids(port: &Dir) -> Option<Vec<Gid>> {
 }
 
 fn link(function: &Dir) -> Option<Link> {
-    let read = |when| {
-        let lanes = function.value(&format!("{when}_link_width")).filter(|lanes| *lanes <= 32)?;
-        Some((leading_number(&function.text(&format!("{when}_link_speed"))?)?, lanes))
-    };
-    Some(Link { now: read("current")?, best: read("max")? })
+    Some(Link { now: pci::link(function, "current")?, best: pci::link(function, "max")? })
 }
 
 /// Whether ACS redirects peer requests or completions, from a bridge's configuration space. Without privilege

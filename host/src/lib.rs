@@ -23,6 +23,7 @@ pub use self::watch::{Hint, watch};
 pub use self::{
     error::Error,
     file::{apply_nccl_topology, parse, read_text},
+    processors::cpus,
     sysfs::{Meter, card, devices, hardware, refresh},
 };
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use railkeeper_core::{
+    benchmark::cores::Cpu,
     cpus::CpuSet,
     ids::NumaNode,
     machine::{Machine, Role},
@@ -61,6 +62,22 @@ fn live() -> Result<Processors, Error> {
         .filter_map(|node| Some((NumaNode(node.os_index()?.try_into().ok()?), cpus(node)?)))
         .collect();
     Ok(Processors { cores, nodes })
+}
+
+/// The physical core and the NUMA node of each CPU that a worker may use.
+pub fn cpus(root: &Path, allowed: &CpuSet, preferred: &CpuSet) -> Vec<Cpu> {
+    let Processors { cores, nodes } = captured(root);
+    let cpu = |&id: &u32| Cpu {
+        id,
+        core: cores
+            .iter()
+            .find(|core| core.0.contains(&id))
+            .and_then(|core| core.0.first().copied())
+            .unwrap_or(id),
+        numa: nodes.iter().find(|(_, cpus)| cpus.0.contains(&id)).map(|(node, _)| *node),
+        preferred: preferred.0.contains(&id),
+    };
+    allowed.0.iter().map(cpu).collect()
 }
 
 /// hwloc takes another root only from the process's environment, which is not ours to change.

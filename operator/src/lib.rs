@@ -59,7 +59,7 @@ impl Fleet {
             .rail_nodes
             .get(node)
             .and_then(|it| self.policies.get(it.0.as_ref().ok()?.spec.policy.as_ref()?));
-        policy.is_some_and(|it| it.0.as_ref().is_ok_and(|it| it.spec.qualification().is_some()))
+        policy.is_some_and(|it| it.0.as_ref().is_ok_and(|it| it.spec.qualifies()))
     }
 
     /// Reads what a node's agent last reported, if it has.

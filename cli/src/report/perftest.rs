@@ -23,9 +23,9 @@ pub fn commands(test: &Test, size: Size, pairs: &[Pair], flows: &[Flow]) -> Vec<
         let flow = flows.iter().find(|flow| flow.pair == **pair);
         let flags = flags(&test.traffic(size), both_ways, flow);
         let command = |site: &Site, cpu: Option<u32>, ending: String| {
-            let (device, number) = site.rail.rsplit_once(':').unwrap_or((&site.rail, "1"));
+            let (device, number) = railkeeper_core::ids::split_rail(&site.rail).unwrap_or((&site.rail, 1));
             let pinned = cpu.map(|cpu| format!("taskset -c {cpu} ")).unwrap_or_default();
-            let (program, device, number) = (program(test), quoted(device), quoted(number));
+            let (program, device) = (program(test), quoted(device));
             let command = format!("{pinned}{program} -d {device} -i {number} {flags} -p {port}{ending}");
             Command { node: site.node.clone(), command }
         };

@@ -86,6 +86,10 @@ fn one_node_has_its_own_verdict() {
         ["gpu-9", "gpu-10", "gpu-99"].map(verdict),
         [Some((Verdict::Failed, 8)), Some((Verdict::Passed, 8)), None]
     );
+    let mut skipped = SMALL.clone();
+    skipped.measurements.retain(|it| it.step.pairs[0].from.node != "gpu-10");
+    keep_to(&mut skipped, "gpu-10").unwrap();
+    assert_eq!(skipped.verdict, Verdict::Inconclusive);
 }
 
 #[test]

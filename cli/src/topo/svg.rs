@@ -163,8 +163,7 @@ impl Canvas<'_> {
     }
 
     fn text(&mut self, x: usize, y: usize, class: &str, text: &str) {
-        let escaped = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        self.body += &format!("<text class=\"{class}\" x=\"{x}\" y=\"{y}\">{escaped}</text>\n");
+        self.body += &(maud::html! { text class=(class) x=(x) y=(y) { (text) } "\n" }).into_string();
         self.right = self.right.max(x + text_width(text));
     }
 }

@@ -82,7 +82,9 @@ impl Topology {
     pub fn of_report(report: &NodeReport) -> Self {
         let rails: Vec<RailRow> = (report.rails.iter())
             .map(|rail| RailRow {
-                name: rail.name.rsplit_once(':').map_or(&*rail.name, |(device, _)| device).to_owned(),
+                name: railkeeper_core::ids::split_rail(&rail.name)
+                    .map_or(&*rail.name, |(device, _)| device)
+                    .to_owned(),
                 port: rail.id.port,
                 pci: Some(rail.id.pci),
                 numa: rail.numa,

@@ -154,6 +154,11 @@ impl<'a> Fleet<'a> {
         self.node(&site.node)?.rails.iter().find(|rail| rail.name == site.rail)
     }
 
+    /// Whether the receiver is fast enough for a pair's rate to be the sender's own.
+    pub fn shows_sender(&self, pair: &Pair) -> bool {
+        self.rail(&pair.to).zip(self.rail(&pair.from)).is_some_and(|(to, from)| to.can_test(from))
+    }
+
     /// The node and the domain that a rail is in.
     pub fn domain(&self, site: &Site) -> Option<(&'a str, &'a DomainId)> {
         Some((&self.node(&site.node)?.name, &self.rail(site)?.domain))

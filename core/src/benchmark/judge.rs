@@ -8,7 +8,9 @@ mod step;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::{sign::Sign, step::Judge};
-use super::{Cause, Finding, Fleet, Measurement, Test, Verdict, experiments, inquiry::Inquiry, inspection};
+use super::{
+    Cause, Finding, Fleet, Measurement, Severity, Test, Verdict, experiments, inquiry::Inquiry, inspection,
+};
 
 /// The share of its expected rate that a rail must reach.
 pub(super) const PASS: f64 = 0.9;
@@ -25,6 +27,11 @@ pub fn findings(tests: &[Test], fleet: &Fleet, measurements: &[Measurement]) -> 
     findings.extend(inspection::small_mtus(measurements));
     let seeks_pairs = tests.iter().any(|test| test.pattern().is_none());
     findings.extend(coverage::untested(fleet, measurements, seeks_pairs));
+    for finding in findings.iter_mut().filter(|finding| finding.is_blame()) {
+        if finding.node.as_ref().and_then(|name| fleet.node(name)).is_some_and(|node| node.sends_back) {
+            finding.severity = Severity::Warning;
+        }
+    }
     let nothing = seeks_pairs && measurements.iter().all(|measurement| measurement.flows.is_empty());
     if nothing && Verdict::of(&findings) == Verdict::Passed {
         findings.push(coverage::nothing_measured(&findings));

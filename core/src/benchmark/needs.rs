@@ -52,7 +52,9 @@ impl Needs {
                 let whole_pages = |size: Size| Size(buffers * size.0.next_multiple_of(HUGE_PAGE));
                 needs.memory = needs.memory.max(whole_pages(traffic.footprint()));
                 if test.huge_pages {
-                    needs.huge_pages = needs.huge_pages.max(whole_pages(traffic.memory()));
+                    // Any rail may have to send to itself, and there is no borrowing these beyond the limit.
+                    let both_ends = Size(whole_pages(traffic.memory()).0 * 2 / u64::from(ends));
+                    needs.huge_pages = needs.huge_pages.max(both_ends);
                 }
             }
             needs.roams |= shares || test.placements.contains(&Placement::FarNuma);
@@ -105,7 +107,7 @@ mod tests {
             Needs {
                 cores: 4,
                 memory: Size(104 << 20),
-                huge_pages: Size(2 << 20),
+                huge_pages: Size(4 << 20),
                 roams: true,
                 window: Size(8 << 30),
                 huge_window: Size(0),

@@ -52,9 +52,7 @@ impl NodeVerdict {
         let pairs = measurements.iter().flat_map(|it| &it.flows).map(|flow| &flow.pair);
         // By sender: whether it only ever sent to itself.
         let mut sent = BTreeMap::<&Site, bool>::new();
-        for pair in pairs.filter(|it| {
-            fleet.rail(&it.to).zip(fleet.rail(&it.from)).is_some_and(|(to, from)| to.can_test(from))
-        }) {
+        for pair in pairs.filter(|pair| fleet.shows_sender(pair)) {
             *sent.entry(&pair.from).or_insert(true) &= pair.is_loop();
         }
         // Only the first end to give up is named, and the same model at the other would have too.

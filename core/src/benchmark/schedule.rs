@@ -6,6 +6,9 @@ use super::{
     Between, Direction, Fleet, Grouping, Measure, Node, Pair, Placement, Purpose, Rail, Rails, Step, Test,
 };
 
+/// All pairs of 274 nodes of 8 rails, with the rails together.
+const MOST_FLOWS: usize = 600_000;
+
 /// Steps that run one after another, on one or two nodes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Meeting {
@@ -56,23 +59,63 @@ pub fn rounds(index: usize, test: &Test, fleet: &Fleet) -> Vec<Round> {
     let rates =
         |node: &Node| Vec::from_iter(node.available().map(|rail| rail.expected.map(|rate| rate.0.to_bits())));
     nodes.sort_by_cached_key(|node| (planes(node), rates(node)));
-    let offers: Vec<BTreeSet<u32>> = nodes.iter().map(|node| planes(node)).collect();
-    let mut untested: Vec<BTreeSet<u32>> =
-        nodes.iter().map(|node| if node.partner_only { BTreeSet::new() } else { planes(node) }).collect();
+    let mut untested = Untested::of(&nodes);
     let mut rounds = Vec::new();
     loop {
-        let couples = couples(&offers, &untested);
+        let couples = couples(&nodes, &untested);
         if couples.is_empty() {
             return rounds;
         }
         let round = couples.into_iter().map(|(a, b)| {
             meeting([(a, b), (b, a)].map(|(from, to)| {
-                let is_due = !untested[from].is_disjoint(&offers[to]);
-                untested[from].retain(|plane| !offers[to].contains(plane));
+                let is_due = untested[from].extract_if(.., |it| it.is_tested_by(nodes[to])).count() > 0;
                 (nodes[from], is_due)
             }))
         });
         rounds.push(round.collect());
+    }
+}
+
+/// A rail that has yet to send.
+struct Untested<'a> {
+    rail: &'a Rail,
+    /// Whether any other node's rail in its plane can keep up with it.
+    has_a_match: bool,
+}
+
+impl<'a> Untested<'a> {
+    /// Those of each node.
+    fn of(nodes: &[&'a Node]) -> Vec<Vec<Self>> {
+        let of_node = |node: &&'a Node| {
+            let others = || nodes.iter().rev().filter(|other| other.name != node.name);
+            let own = node.available().filter(|_| !node.partner_only);
+            let has_a_match = |rail: &Rail| {
+                others().filter_map(|other| other.in_plane(rail.plane)).any(|it| it.can_test(rail))
+            };
+            own.map(|rail| Self { rail, has_a_match: has_a_match(rail) }).collect()
+        };
+        nodes.iter().map(of_node).collect()
+    }
+
+    /// A slower partner would hide a fault, so it will do only if there is no other.
+    fn is_tested_by(&self, partner: &Node) -> bool {
+        partner.in_plane(self.rail.plane).is_some_and(|it| it.can_test(self.rail) || !self.has_a_match)
+    }
+}
+
+/// Refuses all-pairs tests whose results would not fit in the operator's memory.
+pub fn check_size(tests: &[Test], nodes: usize, rails: usize) -> Result<(), String> {
+    let for_each_pair = |test: &Test| {
+        let groupings = if test.rails() == Rails::SoloThenTogether { 3 } else { 1 };
+        groupings * test.sizes().len() * test.threads.len().max(1) * (test.placements.len() + 1)
+    };
+    let all_pairs = tests.iter().filter(|test| test.between == Between::AllPairs);
+    match nodes.saturating_sub(1) * rails * all_pairs.map(for_each_pair).sum::<usize>() {
+        ..=MOST_FLOWS => Ok(()),
+        flows => Err(format!(
+            "all pairs of {nodes} nodes would be {flows} flows, and the limit is {MOST_FLOWS}. Select fewer nodes, such \
+             as one on each switch, or set rails to Together"
+        )),
     }
 }
 
@@ -95,15 +138,16 @@ fn planes(node: &Node) -> BTreeSet<u32> {
 }
 
 /// Disjoint couples of nodes, in each of which the first has something left to test against the second.
-fn couples(offers: &[BTreeSet<u32>], untested: &[BTreeSet<u32>]) -> Vec<(usize, usize)> {
-    let mut free: BTreeSet<usize> = (0..offers.len()).collect();
+fn couples(nodes: &[&Node], untested: &[Vec<Untested>]) -> Vec<(usize, usize)> {
+    let needs = |node: usize, other: usize| untested[node].iter().any(|it| it.is_tested_by(nodes[other]));
+    let mut free: BTreeSet<usize> = (0..nodes.len()).collect();
     let mut couples = Vec::new();
-    for node in 0..offers.len() {
-        if untested[node].is_empty() || !free.remove(&node) {
+    for (node, left) in untested.iter().enumerate() {
+        if left.is_empty() || !free.remove(&node) {
             continue;
         }
-        let helps = |other: &&usize| !untested[node].is_disjoint(&offers[**other]);
-        let mutual = |other: &&usize| !untested[**other].is_disjoint(&offers[node]);
+        let helps = |other: &&usize| needs(node, **other);
+        let mutual = |other: &&usize| needs(**other, node);
         match free.iter().filter(helps).find(mutual).or_else(|| free.iter().find(helps)).copied() {
             Some(partner) => {
                 free.remove(&partner);
@@ -234,6 +278,25 @@ mod tests {
         let rounds = plan(&Test::default(), &[node("a", 1), node("b", 1), node("c", 1)]);
         let steps: Vec<_> = rounds.iter().map(|round| described(&round[0])).collect();
         assert_eq!(steps, [vec!["a0>b0", "b0>a0"], vec!["c0>a0", "a0>c0"]]);
+    }
+
+    #[test]
+    fn a_rail_whose_partner_is_slower_also_meets_one_that_can_keep_up() {
+        let mut nodes = ["a", "b", "c", "d"].map(|name| node(name, 1));
+        nodes[0].rails[0].expected = Some(crate::rate::Gbps(200.0));
+        let steps = |nodes: &[Node]| {
+            Vec::from_iter(plan(&Test::default(), nodes).iter().flatten().flat_map(described))
+        };
+        assert_eq!(steps(&nodes), ["a0>b0", "b0>a0", "c0>d0", "d0>c0", "b0>c0", "c0>b0"]);
+        assert_eq!(steps(&nodes[..2]), ["a0>b0", "b0>a0"]);
+    }
+
+    #[test]
+    fn all_pairs_of_too_many_nodes_are_refused() {
+        let tests = [Test { between: Between::AllPairs, rails: Some(Rails::Together), ..Test::default() }];
+        assert_eq!(check_size(&tests, 256, 256 * 8), Ok(()));
+        assert!(check_size(&tests, 1000, 8000).unwrap_err().contains("7992000 flows"));
+        assert_eq!(check_size(&[Test::default()], 5000, 40_000), Ok(()));
     }
 
     #[test]

@@ -53,6 +53,12 @@ impl RailSummary {
             }
         }
 
+        for flows in flows.values_mut() {
+            if flows.iter().any(|(_, flow)| fleet.shows_sender(&flow.pair)) {
+                flows.retain(|(_, flow)| fleet.shows_sender(&flow.pair));
+            }
+        }
+
         let mut rows = Vec::new();
         for node in fleet.nodes().filter(|node| !node.partner_only) {
             for rail in &node.rails {

@@ -52,7 +52,7 @@ impl Yardstick {
         let is_alone = |step: &Step| {
             (step.test, step.grouping, step.placement) == (index, Grouping::Solo, Placement::Local)
                 && step.purpose.is_planned()
-                && Self::applies(&tests[index], step)
+                && Self::applies(&tests[index], step.size)
         };
         let mut samples = BTreeMap::<Likeness, Vec<f64>>::new();
         for Measurement { step, flows, .. } in measurements.iter().filter(|it| is_alone(&it.step)) {
@@ -77,10 +77,10 @@ impl Yardstick {
         Self { usual: usual.collect(), is_first_of_bandwidth: first == Some(index) }
     }
 
-    /// Whether it is the links, and not the test's own settings, that limit a step.
-    pub(super) fn applies(test: &Test, step: &Step) -> bool {
+    /// Whether it is the links, and not the test's own settings, that limit messages of this size.
+    pub(super) fn applies(test: &Test, size: Size) -> bool {
         let unhindered = test.depth.is_none_or(|depth| depth >= 8) && test.mtu.is_none_or(|mtu| mtu >= 1024);
-        test.measure == Measure::Bandwidth && step.size >= SMALLEST_JUDGED && unhindered
+        test.measure == Measure::Bandwidth && size >= SMALLEST_JUDGED && unhindered
     }
 
     /// What a pair like this one reaches alone.

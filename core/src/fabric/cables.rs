@@ -29,7 +29,7 @@ impl Key {
         let guid = rail.hardware.as_ref().and_then(|hardware| Self::guid(hardware.guid.as_deref()?));
         // OFED's start-up script counts the devices from 1.
         let counted = || {
-            let (device, port) = rail.name.rsplit_once(':')?;
+            let (device, port) = crate::ids::split_rail(&rail.name)?;
             let number: u16 = device.rsplit_once('_')?.1.parse().ok()?;
             Some(Self::named(node, &format!("HCA-{}:{port}", u32::from(number) + 1)))
         };

@@ -75,9 +75,12 @@ impl Memory {
     }
 
     /// Forgets the rails that have failed, and the GPUs that have gone, for an administrator who has
-    /// removed a card or a cable for good. From the next scan, a port that is down counts as unused.
+    /// removed a card or a cable for good. From the next scan, a port that is down counts as unused, and
+    /// one that is up is held to the rate that it has then.
     pub fn forget_failed(&mut self) {
         self.rails.retain(|_, history| !history.has_failed());
+        let working = self.rails.values_mut().filter(|history| history.port.fault.is_none());
+        working.for_each(|history| history.port.rate = None);
         let kept = self.rails.keys().map(|id| id.pci);
         self.pci = branches(&Machine { pci: std::mem::take(&mut self.pci), ..Machine::default() }, kept);
     }

@@ -2,7 +2,8 @@ use super::*;
 use crate::{
     inventory::Health,
     machine::{ErrorCounter, builder::*},
-    selector::{Planes, planes, select},
+    planes::{Planes, planes},
+    selector::select,
 };
 
 fn second(n: u64) -> Duration {
@@ -151,6 +152,14 @@ fn an_administrator_can_forget_a_card_or_a_cable() {
     memory.observe(down(), second(1));
     memory.forget_failed();
     assert_eq!(memory.observe(down(), second(2)), down());
+}
+
+#[test]
+fn an_administrator_can_forget_that_a_port_was_faster() {
+    let (mut memory, slower) = (remembering(up()), one(nic("41:00.0").rate(100.0)));
+    assert_eq!(memory.observe(slower.clone(), second(1)).ports[0].rate, up().ports[0].rate);
+    memory.forget_failed();
+    assert_eq!(memory.observe(slower.clone(), second(2)), slower);
 }
 
 #[test]

@@ -13,7 +13,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::names::{RailName, VfRange};
-pub use crate::planes::{Planes, planes};
 use crate::{
     ids::{PciAddress, RailId},
     inventory::{Inventory, Rail},

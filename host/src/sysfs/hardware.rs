@@ -4,20 +4,23 @@ use std::{collections::BTreeMap, fs::File, io::Read, iter::successors, path::Pat
 
 use railkeeper_core::{
     benchmark::{Card, Downgraded, Hardware},
-    ids::PciAddress,
+    ids::{PciAddress, split_rail},
     machine::{LinkType, PciId},
     payload,
 };
 
-use super::{Dir, list_ports, pci::Located, status};
-use crate::tree::leading_number;
+use super::{
+    Dir, list_ports,
+    pci::{Located, link},
+    status,
+};
 
 /// The hardware of a rail, such as `mlx5_0:1`, of the machine whose `sys/` is under `root`.
 pub fn hardware(root: &Path, rail: &str) -> Option<Hardware> {
     let sys = Dir::new(root.join("sys"));
-    let (device, number) = rail.rsplit_once(':')?;
+    let (device, number) = split_rail(rail)?;
     let device = sys.join("class/infiniband").join(device);
-    let listed = list_ports(&sys, &device).into_iter().find(|port| number.parse() == Ok(port.number))?;
+    let listed = list_ports(&sys, &device).into_iter().find(|port| port.number == number)?;
     let port = device.join(format!("ports/{number}"));
     let link_type = status::link_type(&port);
     let function = listed.function.as_ref();
@@ -54,7 +57,8 @@ fn downgraded(card: &Located) -> Vec<Downgraded> {
     let chain: Vec<Located> =
         successors(Some(card.clone()), |below| Located::at(below.dir.parent()?)).collect();
     let link = |[lower, upper]: &[Located; 2]| {
-        let (now, own, other) = (link(lower, "current")?, link(lower, "max")?, link(upper, "max")?);
+        let (now, own, other) =
+            (link(&lower.dir, "current")?, link(&lower.dir, "max")?, link(&upper.dir, "max")?);
         let capable = (own.0.min(other.0), own.1.min(other.1));
         let words = |(speed, lanes): (f64, u32)| format!("{speed} GT/s x{lanes}");
         (now.0 < capable.0 || now.1 < capable.1).then_some(Downgraded {
@@ -65,12 +69,6 @@ fn downgraded(card: &Located) -> Vec<Downgraded> {
         })
     };
     chain.as_chunks().0.iter().filter_map(link).collect()
-}
-
-/// Gigatransfers a second, and lanes. A function that does not answer shows 63 or 255 of them.
-fn link(end: &Located, which: &str) -> Option<(f64, u32)> {
-    let lanes = end.dir.value(&format!("{which}_link_width")).filter(|lanes| (1..=32).contains(lanes))?;
-    Some((leading_number(&end.dir.text(&format!("{which}_link_speed"))?)?, lanes))
 }
 
 /// The PCI vital product data. Only root may read it, and the card gives it four bytes at a time,

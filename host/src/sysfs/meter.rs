@@ -45,8 +45,8 @@ impl Meter {
 
     /// The same for a rail's name, such as `mlx5_0:1`.
     pub fn of_rail(root: &Path, rail: &str) -> Option<Self> {
-        let (device, port) = rail.rsplit_once(':')?;
-        Some(Self::new(root, device, port.parse().ok()?))
+        let (device, port) = railkeeper_core::ids::split_rail(rail)?;
+        Some(Self::new(root, device, port))
     }
 
     pub(super) fn under(sys: Dir, device: &str, number: u8) -> Self {

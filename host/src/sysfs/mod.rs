@@ -5,7 +5,7 @@ mod hardware;
 mod meter;
 mod netdev;
 mod nodes;
-mod pci;
+pub mod pci;
 pub mod status;
 
 use std::{

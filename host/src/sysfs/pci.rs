@@ -71,7 +71,7 @@ impl Tree {
         let mut function = Function {
             role,
             parent: parent.as_ref().map(|parent| parent.address),
-            link: speed.and_then(|speed| payload::of_pcie(speed, lanes(dir)?)),
+            link: speed.and_then(|speed| payload::of_pcie(speed, lanes(dir, "current")?)),
             ..Function::default()
         };
         if !role.is_bridge() {
@@ -106,6 +106,12 @@ impl Tree {
 }
 
 /// A function that does not answer reads as all ones, which the kernel shows as 63 or 255 lanes.
-fn lanes(dir: &Dir) -> Option<u32> {
-    dir.value("current_link_width").filter(|lanes| *lanes <= 32)
+fn lanes(dir: &Dir, which: &str) -> Option<u32> {
+    dir.value(&format!("{which}_link_width")).filter(|lanes| *lanes <= 32)
+}
+
+/// Gigatransfers a second and lanes, `current` or `max`, of a link that is up.
+pub fn link(end: &Dir, which: &str) -> Option<(f64, u32)> {
+    let lanes = lanes(end, which).filter(|lanes| *lanes > 0)?;
+    Some((leading_number(&end.text(&format!("{which}_link_speed"))?)?, lanes))
 }

@@ -104,10 +104,10 @@ impl Door {
         }
         let _turn = self.reviewing.acquire().await;
         let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.to_owned()]), token: Some(token) };
-        let review = self
-            .reviews
-            .create(&PostParams::default(), &TokenReview { spec, ..TokenReview::default() })
-            .await;
+        let question = TokenReview { spec, ..TokenReview::default() };
+        let ask = || async { self.reviews.create(&PostParams::default(), &question).await };
+        // A worker that is turned away exits, and its rails go untested.
+        let review = super::persist::persist("check a worker's token", ask).await;
         let review =
             review.map_err(|error| Status::unavailable(format!("cannot check the token: {error}")))?;
         let status = review.status.filter(|status| {

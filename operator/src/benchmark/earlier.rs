@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use kube::{Api, Client};
 use railkeeper_bench::Results;
-use railkeeper_core::{
-    benchmark::{Measure, Test},
-    rate::Gbps,
-};
+use railkeeper_core::{benchmark::Test, rate::Gbps};
 use railkeeper_crds::{RailBenchmark, RailBenchmarkSpec, stored};
 
 use super::rates;
@@ -34,6 +31,6 @@ pub async fn rates(
 /// What must be the same for two runs' rates to be comparable.
 fn traffic(tests: &[Test]) -> Option<impl PartialEq + use<>> {
     let default = tests.is_empty().then(Test::default);
-    let test = tests.iter().chain(&default).find(|test| test.measure == Measure::Bandwidth)?;
+    let test = tests.iter().chain(&default).find(|test| test.rates_rails())?;
     Some((test.operation, test.sizes().pop(), test.direction))
 }

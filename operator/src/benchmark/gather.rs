@@ -56,7 +56,8 @@ pub async fn gather(
     orders: Vec<Order>,
     reporter: &Reporter,
 ) -> Gathered {
-    let deadline = Instant::now() + Duration::from_secs(benchmark.spec.gather_seconds.into());
+    let patience = Duration::from_secs(benchmark.spec.gather_seconds.into());
+    let mut deadline = Instant::now() + patience;
     let (lobby, mut arrivals) = mpsc::unbounded_channel();
     let mut seats: Vec<Seat> = orders.into_iter().map(Seat::new).collect();
     seats
@@ -72,6 +73,10 @@ pub async fn gather(
         let mut arrived: BTreeMap<String, Worker> = std::iter::from_fn(|| arrivals.try_recv().ok())
             .map(|arrival| (arrival.identity, arrival.worker))
             .collect();
+        // The scheduler takes minutes over a large fleet's workers.
+        if !arrived.is_empty() {
+            deadline = Instant::now() + patience;
+        }
         for seat in seats.iter_mut().filter(|seat| seat.worker.is_none()) {
             let Some((name, uid)) = seat.pod.clone() else { continue };
             seat.worker = arrived.remove(&uid);

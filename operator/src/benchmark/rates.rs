@@ -30,9 +30,14 @@ pub fn of(results: &Results) -> BTreeMap<String, BTreeMap<String, Gbps>> {
             finding.node.iter().flat_map(|node| finding.rails.iter().map(move |rail| (node, rail)))
         })
         .collect();
+    let pairs = results.measurements.iter().flat_map(|it| &it.flows).map(|flow| &flow.pair);
+    let shown: BTreeSet<&Site> =
+        pairs.filter(|pair| fleet.shows_sender(pair)).map(|pair| &pair.from).collect();
     for row in results.summary().into_iter().filter(|row| !doubtful.contains(&(&row.node, &row.rail))) {
         let site = Site { node: row.node, rail: row.rail };
-        if let Some((id, rate)) = fleet.rail(&site).and_then(|rail| rail.id).zip(row.solo_gbps) {
+        if let Some((id, rate)) = fleet.rail(&site).and_then(|rail| rail.id).zip(row.solo_gbps)
+            && shown.contains(&site)
+        {
             by_node.entry(site.node).or_default().insert(id.to_string(), rate);
         }
     }

@@ -9,12 +9,15 @@ use kube::{
     core::DeserializeGuard,
 };
 use railkeeper_bench::{Held, Participant, Progress, Results};
-use railkeeper_core::benchmark::{Cause, Finding, Needs, Node, NodeVerdict, Severity};
+use railkeeper_core::benchmark::{Cause, Finding, Needs, Node, NodeVerdict, Severity, schedule};
 use railkeeper_crds::{
     Phase, RailBenchmark, StoredResults,
     stored::{self, OWNER_LABEL},
 };
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -114,6 +117,10 @@ impl<'a> Run<'a> {
             Ok(choice) => choice,
             Err(why) => return Results::nothing(Cause::NothingMeasured, why),
         };
+        let rails = names.iter().filter_map(|name| fleet.with_report(name, |report| report.summary.rails));
+        if let Err(why) = schedule::check_size(&benchmark.spec.tests, names.len(), rails.sum()) {
+            return Results::nothing(Cause::Refused, why);
+        }
         self.reporter.count_nodes(names.len());
         names.extend(partners.iter().cloned());
 
@@ -203,6 +210,7 @@ impl<'a> Run<'a> {
         let mut rail_nodes = self.context.fleet.rail_nodes.clone();
         let mut pods = self.context.pods.clone();
         loop {
+            let began = Instant::now();
             let is_there = |name: &String| pods.get(name).is_some_and(|worker| pod::keeps_its_unit(&worker));
             crews.values_mut().for_each(|crew| crew.rails.retain(|_, worker| is_there(worker)));
             let by_node = crews.iter().flat_map(|(name, crew)| {
@@ -217,6 +225,8 @@ impl<'a> Run<'a> {
             if *held.borrow() != now {
                 held.send_replace(now);
             }
+            // In a large fleet something has always changed, and the coordinator shares this task.
+            sleep(4 * began.elapsed()).await;
             tokio::select! {
                 () = rail_nodes.changed() => {}
                 () = pods.changed() => {}

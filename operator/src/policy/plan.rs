@@ -45,6 +45,11 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
     valid.sort_by_key(|(policy, ..)| {
         (Reverse(policy.spec.priority), policy.creation_timestamp(), policy.name_any())
     });
+    let readable = seen.policies.iter().filter_map(|guard| guard.0.as_ref().ok());
+    let broken_gates: Vec<&RailPolicy> = readable
+        .filter(|policy| invalid.contains_key(&policy.name_any()))
+        .filter(|policy| policy.spec.qualification.as_ref().is_some_and(|rules| rules.new_nodes))
+        .collect();
     let fallback = RailNodeSpec::without_policy(default_pools);
     let rail_nodes: BTreeMap<String, Option<&RailNode>> =
         seen.rail_nodes.iter().map(|guard| (guard.name_any(), guard.0.as_ref().ok())).collect();
@@ -57,6 +62,12 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
         if current
             .and_then(|current| current.spec.policy.as_ref())
             .is_some_and(|policy| invalid.contains_key(policy))
+        {
+            continue;
+        }
+        // Nor may it let in a new node that the policy would hold back, which would count as serving ever after.
+        if current.is_none()
+            && broken_gates.iter().any(|policy| policy.spec.node_selector.matches(node.labels()))
         {
             continue;
         }
@@ -205,6 +216,15 @@ mod tests {
             .map(|spec| (spec.qualification.as_ref().map(|it| it.held), spec.quarantines.len()))
             .collect();
         assert_eq!(states, [(None, 0), (Some(true), 0), (Some(false), 1)]);
+    }
+
+    #[test]
+    fn a_new_node_offers_nothing_while_the_policy_that_would_hold_it_is_broken() {
+        let rules = json!({"newNodes": true, "schedule": "61 * * * *"});
+        let spec = json!({"nodeSelector": {"matchLabels": {"rack": "1"}}, "qualification": rules});
+        let mut seen = seen(json!([node("a", "1"), node("b", "2")]), json!([policy("p", 1, spec)]));
+        settle(&mut seen);
+        assert_eq!(Vec::from_iter(seen.rail_nodes.iter().map(|node| node.name_any())), ["b"]);
     }
 
     #[test]

@@ -24,6 +24,8 @@ use super::record::{Outcome, Record};
 /// Marks the benchmarks that policies start. It proves nothing: anyone could set it.
 pub const STARTED_BY: &str = "railkeeper.dev/started-by-policy";
 const RUNS_AT_ONCE: usize = 4;
+/// Each node has a worker for each domain, and the operator a connection to each worker.
+const NODES_IN_A_RUN: usize = 250;
 const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
 const FIRST_WAIT: Duration = Duration::from_secs(30);
 const WAIT_TO_LEARN: Duration = Duration::from_secs(5);
@@ -161,6 +163,7 @@ impl<'a> Next<'a> {
                 at => self.wake_at = self.wake_at.into_iter().chain(at).min(),
             }
         }
+        due.truncate(NODES_IN_A_RUN);
         if !due.is_empty() && runs().count() < RUNS_AT_ONCE {
             let benchmark = benchmark(policy, rules, &due.iter().map(|(node, _)| *node).collect::<Vec<_>>());
             let nodes = due.into_iter().map(|(node, state)| (node.name_any(), state)).collect();

@@ -1,5 +1,7 @@
 //! What a RailPolicy does about its benchmarks' verdicts.
 
+use std::time::Duration;
+
 use railkeeper_tests::{
     cluster::{self, each},
     lab::{self, NODES, eventually},
@@ -29,7 +31,7 @@ fn standing(node: &str) -> Value {
 /// Waits for the verdict of a run after the one that `before` is from.
 #[track_caller]
 fn next_standing(node: &str, before: &Value) -> Value {
-    eventually(&format!("{node} has a new verdict"), || {
+    lab::within(Duration::from_secs(600), &format!("{node} has a new verdict"), || {
         Some(standing(node)).filter(|now| now["benchmark"] != before["benchmark"])
     })
 }

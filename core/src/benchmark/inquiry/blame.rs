@@ -13,6 +13,8 @@ use crate::benchmark::{Cause, Finding, Grouping, Pair, Purpose, Severity, Site, 
 
 /// A rail is given up on after retests with this many partners.
 const MOST_PARTNERS: usize = 4;
+/// Ends that have failed a retest, each rail having one as a sender and one as a receiver.
+const ENOUGH_TO_DESPAIR: usize = 256;
 
 /// One end of a failed pair.
 #[derive(Debug)]
@@ -207,8 +209,20 @@ impl<'a> Hearing<'a> {
     }
 }
 
+/// Whether most of the fleet fails, and hardly any end has been cleared by a retest. A wrong traffic class or
+/// expected rate does that, and trying every rail on a quiet fabric would hold them all for hours.
+fn is_hopeless(inquiry: &Inquiry, open: &[Hearing]) -> bool {
+    let retested = open.iter().filter(|it| it.trials().any(|(_, trial)| trial.is_retest)).count();
+    let rails: usize = inquiry.nodes.iter().map(|node| node.available().count()).sum();
+    let cleared = inquiry.suspects.ends.len() - open.len();
+    open.len() > rails && retested >= ENOUGH_TO_DESPAIR.max(4 * cleared)
+}
+
 pub fn wanted(inquiry: &Inquiry) -> Vec<Step> {
     let hearings: Vec<Hearing> = Hearing::open(inquiry).filter(|_| inquiry.has_witnesses()).collect();
+    if is_hopeless(inquiry, &hearings) {
+        return Vec::new();
+    }
     let guilty: BTreeSet<&Site> =
         hearings.iter().filter(|it| it.conviction().is_some()).map(|it| it.site).collect();
     hearings.iter().filter(|it| !guilty.contains(it.site)).flat_map(|it| it.wanted(&guilty)).collect()

@@ -37,6 +37,32 @@ fn a_healthy_fleet_needs_no_retest() {
 }
 
 #[test]
+fn retests_end_soon_and_blame_no_rail_when_a_whole_fleet_is_slow() {
+    let nodes: Vec<Node> = (0..128).map(|index| node(&format!("n{index:03}"), 8)).collect();
+    let run = qualify(&Test { rails: Some(Rails::Solo), ..Test::default() }, &nodes, |_, _, _| Ok(200.0));
+    assert_eq!((Verdict::of(&run.findings), run.blamed().len()), (Verdict::Failed, 0));
+    assert!(run.rounds < 40, "{}", run.rounds);
+}
+
+#[test]
+fn a_borrowed_partners_fault_does_not_fail_the_run() {
+    let mut nodes = fleet(4, 2);
+    nodes[1..].iter_mut().for_each(|node| (node.partner_only, node.sends_back) = (true, true));
+    let run = qualify(&Test::default(), &nodes, slow("b 1", 200.0));
+    assert_eq!(complaints(&run), [(Warning, Slow, "b1".into())]);
+}
+
+#[test]
+fn a_port_with_a_tiny_mtu_is_blamed_even_if_the_cpu_was_busy_too() {
+    let busy = |flow: &mut Flow| {
+        flow.port_mtus = flow.pair.ends().map(|end| if end.to_string() == "b 0" { 256 } else { 4096 });
+        flow.pollers[0].off_cpu_seconds = 0.08 * flow.pollers[0].seconds;
+    };
+    let run = qualify_with(&Test::default(), &fleet(3, 1), slow("b 0", 320.0), busy);
+    assert_eq!(complaints(&run), [(Failure, MtuMismatch, "b0".into())]);
+}
+
+#[test]
 fn two_nodes_cannot_tell_which_end_is_slow() {
     let run = qualify(&Test::default(), &fleet(2, 2), slow("a 1", 200.0));
     assert_eq!(complaints(&run), [(Failure, Slow, "a1>b".into()), (Failure, Slow, "b1>a".into())]);

@@ -31,7 +31,7 @@ pub(super) struct Mark {
 impl Judge<'_> {
     /// What the hardware should give one pair of a step, if that can be known.
     pub(super) fn expected(&self, step: &Step, pair: &Pair) -> Option<Gbps> {
-        if !Yardstick::applies(self.test, step) {
+        if !Yardstick::applies(self.test, step.size) {
             return None;
         }
         let limit = |end: usize| {

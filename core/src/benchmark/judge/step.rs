@@ -11,6 +11,7 @@ use crate::{
         Cause, Finding, Fleet, Flow, Grouping, Measure, Measurement, Placement, Purpose, Severity, Step,
         Test, experiments, yardstick::Yardstick,
     },
+    payload,
     rate::Gbps,
 };
 
@@ -128,8 +129,12 @@ impl Judge<'_> {
         let percent = 100.0 * reached.0 / mark.rate;
         let seen = format!("{who} reached {reached}, {percent:.0}% of {} {}", mark.name, Gbps(mark.rate));
         let share = flows.iter().map(|flow| flow.starved_share()).fold(0.0, f64::max);
+        // A port whose packets are too small to reach the mark would miss it on an idle CPU too.
+        let is_doomed = flows.iter().any(|Flow { port_mtus: [here, there], .. }| {
+            payload::left_by_mtu(*here.min(there), *here.max(there)) < mark.share.min(PASS)
+        });
         // A pause costs more than its own length, because the queue must fill again.
-        if reached.0 >= needed * (1.0 - 2.0 * share) {
+        if !is_doomed && reached.0 >= needed * (1.0 - 2.0 * share) {
             return (mark.severity == Severity::Failure).then(|| starved(&seen, flows));
         }
         if let Some(far) = self.far_memory(&seen, flows).filter(|_| reached.0 >= needed * FAR_MEMORY_COSTS) {

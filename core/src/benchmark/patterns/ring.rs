@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    benchmark::{Cause, Finding, Fleet, Flow, Pair, Severity, Site, Size, Test},
+    benchmark::{Cause, Finding, Fleet, Flow, Pair, Severity, Site, Test, Yardstick},
     rate::Gbps,
 };
 
@@ -69,8 +69,7 @@ impl Figures {
 
     pub fn slow_links(&self, test: &Test, fleet: &Fleet) -> Vec<Finding> {
         let Some(median) = self.median() else { return Vec::new() };
-        // No link speed predicts the rate of small messages, small packets or short queues.
-        let unhindered = test.sizes()[0] >= Size(64 << 10) && test.depth.is_none() && test.mtu.is_none();
+        let unhindered = Yardstick::applies(test, test.sizes()[0]);
         let slow = |link: &Flow| {
             let falls_short = |of: &Gbps| link.gbps.0 < PASS * of.0;
             let (severity, yardstick, name) = match self.expected(&link.pair, fleet).filter(falls_short) {
