@@ -22,7 +22,7 @@ fn megabits(rail: &Value, field: &str) -> f64 {
 
 #[track_caller]
 fn assert_near(measured: f64, wanted: f64, tolerance: f64, status: &Value) {
-    assert!((measured / wanted - 1.0).abs() <= tolerance, "{measured} Mb/s is not {wanted}: {status:#}");
+    assert!((measured / wanted - 1.0).abs() <= tolerance, "{status:#}\n{measured} Mb/s is not {wanted}");
 }
 
 #[test]
@@ -36,8 +36,11 @@ fn an_empty_spec_reproduces_the_shared_switch_and_agrees_with_perftest() {
 
     let [from, to] = NODES.map(|node| Pod::new(node, HEAVY).on(node));
     pod::start_all([&from, &to]);
-    let stock =
-        perftest::write_rates(&[Flow { from: &from, to: &to, device: from.devices()[0].clone() }], 8)[0];
+    let flow = [Flow { from: &from, to: &to, device: from.devices()[0].clone() }];
+    // Under emulation, one run of perftest is now and then several percent off.
+    let mut stock = [5; 3].map(|seconds| perftest::write_rates(&flow, seconds)[0]);
+    stock.sort_by(f64::total_cmp);
+    let stock = stock[1];
 
     let rails = each(&status["rails"]);
     assert_eq!(rails.len(), 8);

@@ -177,15 +177,19 @@ impl Pacer {
     pub fn advance(&mut self, now: f64, messages: u64, permit: Permit) {
         self.completed += messages;
         if let (Some(in_flight), false) = (permit.in_flight, self.shared) {
+            let depth = self.depth;
             self.shared = true;
             self.want(in_flight);
-            (self.round, self.calm_rounds) = ((now, self.completed), 0);
+            if self.depth != depth {
+                (self.round, self.calm_rounds) = ((now, self.completed), 0);
+            }
         }
         let outgrown = self.completed - self.round.1 >= self.wanted.min(self.capacity) && self.end_round(now);
 
         let settled = match self.round_trips {
             Some(_) => self.completed >= WARM_UP_SAMPLES || now >= self.care.queue,
-
+            // If its queue turns out to be too short, the window will begin again.
+            None if !self.in_company && self.length == Length::UntilPrecise => messages > 0,
             // Company that starts a moment later changes the rate, so the first answer takes two rounds.
             None => self.calm_rounds >= if self.in_company && !self.shared { 2 } else { 1 },
         };
