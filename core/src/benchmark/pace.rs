@@ -188,8 +188,11 @@ impl Pacer {
 
         let settled = match self.round_trips {
             Some(_) => self.completed >= WARM_UP_SAMPLES || now >= self.care.queue,
-            // If its queue turns out to be too short, the window will begin again.
-            None if !self.in_company && self.length == Length::UntilPrecise => messages > 0,
+            // The first completion is seen late, through cold code, and would make the rest look quick. If
+            // the queue turns out to be too short, the window will begin again.
+            None if !self.in_company && self.length == Length::UntilPrecise => {
+                messages > 0 && self.completed > messages
+            }
             // Company that starts a moment later changes the rate, so the first answer takes two rounds.
             None => self.calm_rounds >= if self.in_company && !self.shared { 2 } else { 1 },
         };
@@ -334,6 +337,14 @@ mod tests {
         }
         pacer.advance(now + 0.1, 20, permit(Phase::Drained, Some(20)));
         assert!((pacer.finish().messages_per_second - 40.0).abs() < 1e-6);
+    }
+
+    #[test]
+    fn a_late_first_completion_does_not_raise_the_rate() {
+        let (mut pacer, mut now) = (pacer(Test::default()), 0.0);
+        let delays = Vec::from_iter([0.01].into_iter().chain([0.0; 200]));
+        run(&mut pacer, &mut now, 38.0, &delays, ALONE, Phase::Closed);
+        assert!((pacer.finish().messages_per_second - 38.0).abs() < 1e-6);
     }
 
     #[test]
