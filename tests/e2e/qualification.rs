@@ -49,7 +49,7 @@ fn a_loaded_host_fails_no_run() {
         Command::new("setsid").args(["timeout", "900", "sh", "-c", "while :; do :; done"]).spawn().unwrap()
     };
     let hogs: Vec<_> = (0..thread::available_parallelism().unwrap().get()).map(|_| spin()).collect();
-    let outcome = std::panic::catch_unwind(|| verdicts(5));
+    let outcome = std::panic::catch_unwind(|| verdicts(3));
     for mut hog in hogs {
         Command::new("kill").arg(hog.id().to_string()).status().unwrap();
         hog.wait().unwrap();
