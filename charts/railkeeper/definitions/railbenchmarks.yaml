@@ -127,8 +127,8 @@ spec:
               gatherSeconds:
                 default: 120
                 description: >-
-                  How long to wait for the workers to start. After that it runs with those that
-                  it has.
+                  How long to wait for the next worker to start. After that it runs with those
+                  that it has.
                 format: uint32
                 minimum: 0.0
                 type: integer
