@@ -213,7 +213,7 @@ mod tests {
         let of = |tests| resources(&order, Needs::of(&serde_json::from_value::<Vec<_>>(tests).unwrap()));
         assert_eq!(of(json!([])), json!({"limits": {"cpu": "4", "memory": "268435456", "x/y": "1"}}));
         let roaming = of(json!([{"placements": ["FarNUMA"], "hugePages": true}]));
-        assert_eq!(roaming["limits"], json!({"x/y": "1", "hugepages-2Mi": "4194304"}));
+        assert_eq!(roaming["limits"], json!({"x/y": "1", "hugepages-2Mi": "8388608"}));
         assert_eq!(roaming["requests"]["cpu"], "4");
     }
 
