@@ -36,15 +36,19 @@ pub fn of_wire(rate: Gbps, link_type: Option<LinkType>, mtu: Option<u32>) -> Gbp
     let share = match (link_type, mtu) {
         (Some(LinkType::InfiniBand), _) => INFINIBAND,
         (_, None) => ROCE[0].1,
-        (_, Some(mtu)) => ROCE.iter().find(|(size, _)| size + ROCE_HEADERS <= mtu).unwrap_or(&ROCE[4]).1,
+        (_, Some(mtu)) => roce_share(mtu.saturating_sub(ROCE_HEADERS)),
     };
     rounded(rate.0 * share)
 }
 
 /// What is left of a rate at one RDMA MTU, when packets must fit a smaller one.
 pub fn left_by_mtu(smaller: u32, larger: u32) -> f64 {
-    let share = |mtu| ROCE.iter().find(|(size, _)| *size <= mtu).unwrap_or(&ROCE[4]).1;
-    share(smaller) / share(larger)
+    roce_share(smaller) / roce_share(larger)
+}
+
+/// For the largest packets whose payload fits in this many bytes.
+fn roce_share(room: u32) -> f64 {
+    ROCE.iter().find(|(size, _)| *size <= room).unwrap_or(&ROCE[4]).1
 }
 
 /// The payload rate of a PCIe link, from its gigatransfers a second and its lanes.

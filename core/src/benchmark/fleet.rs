@@ -50,6 +50,13 @@ impl Node {
         self.available().find(|rail| rail.plane == plane)
     }
 
+    /// Whether another of these nodes has a rail in the same plane that can keep up with this one of its own.
+    pub fn has_a_match(&self, rail: &Rail, nodes: &[&Self]) -> bool {
+        // The schedule's order has the fastest last.
+        let others = nodes.iter().rev().filter(|other| other.name != self.name);
+        others.filter_map(|other| other.in_plane(rail.plane)).any(|other| other.can_test(rail))
+    }
+
     pub fn site(&self, rail: &Rail) -> Site {
         Site { node: self.name.clone(), rail: rail.name.clone() }
     }

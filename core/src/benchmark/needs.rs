@@ -48,13 +48,12 @@ impl Needs {
             };
             for traffic in test.sizes().into_iter().map(|size| test.traffic(size)) {
                 needs.cores = needs.cores.max(threads * if traffic.target_polls() { ends } else { 1 });
-                let buffers = u64::from(ends * threads.max(if shares { 2 } else { 1 }));
-                let whole_pages = |size: Size| Size(buffers * size.0.next_multiple_of(HUGE_PAGE));
-                needs.memory = needs.memory.max(whole_pages(traffic.footprint()));
+                let buffers = |ends: u32| u64::from(ends * threads.max(if shares { 2 } else { 1 }));
+                let whole_pages = |ends, size: Size| Size(buffers(ends) * size.0.next_multiple_of(HUGE_PAGE));
+                needs.memory = needs.memory.max(whole_pages(ends, traffic.footprint()));
                 if test.huge_pages {
                     // Any rail may have to send to itself, and there is no borrowing these beyond the limit.
-                    let both_ends = Size(whole_pages(traffic.memory()).0 * 2 / u64::from(ends));
-                    needs.huge_pages = needs.huge_pages.max(both_ends);
+                    needs.huge_pages = needs.huge_pages.max(whole_pages(2, traffic.memory()));
                 }
             }
             needs.roams |= shares || test.placements.contains(&Placement::FarNuma);

@@ -87,12 +87,8 @@ impl<'a> Untested<'a> {
     /// Those of each node.
     fn of(nodes: &[&'a Node]) -> Vec<Vec<Self>> {
         let of_node = |node: &&'a Node| {
-            let others = || nodes.iter().rev().filter(|other| other.name != node.name);
             let own = node.available().filter(|_| !node.partner_only);
-            let has_a_match = |rail: &Rail| {
-                others().filter_map(|other| other.in_plane(rail.plane)).any(|it| it.can_test(rail))
-            };
-            own.map(|rail| Self { rail, has_a_match: has_a_match(rail) }).collect()
+            own.map(|rail| Self { rail, has_a_match: node.has_a_match(rail, nodes) }).collect()
         };
         nodes.iter().map(of_node).collect()
     }

@@ -32,10 +32,7 @@ pub fn wanted(inquiry: &Inquiry) -> Vec<Step> {
     let mut steps = Vec::new();
     for node in nodes(inquiry) {
         for rail in node.available() {
-            let (site, others) =
-                (node.site(rail), inquiry.nodes.iter().filter(|other| other.name != node.name));
-            let is_matched =
-                others.filter_map(|other| other.in_plane(rail.plane)).any(|other| other.can_test(rail));
+            let (site, is_matched) = (node.site(rail), node.has_a_match(rail, &inquiry.nodes));
             if !(is_matched || is_lone(inquiry) && inquiry.trials.has_sent(&site)) {
                 steps.push(step(inquiry, &site));
             }
