@@ -17,7 +17,6 @@ use railkeeper_core::{
         Step, Test, Trouble, Yardstick,
         judge::Judge,
         schedule::{self, Meeting, Round},
-        series::Series,
     },
     ids::DomainId,
 };
@@ -26,7 +25,7 @@ use tokio::sync::watch;
 use self::crew::Crew;
 use crate::{Results, Worker};
 
-/// Beyond this many flows in one test, those that were steady do not keep their time series.
+/// Beyond this many flows in one test, its measurements are abridged.
 const MOST_SERIES: usize = 4096;
 
 /// A node, and the workers that are on it. A rail that none of them has is reported as skipped.
@@ -98,6 +97,7 @@ pub async fn run(
     let run = Run {
         tests: &tests,
         fleet: &fleet,
+        is_large: plans.iter().map(|plan| flows(plan) > MOST_SERIES).collect(),
         concurrency,
         held,
         progress: &progress,
@@ -117,6 +117,10 @@ fn steps(round: &Round) -> impl Iterator<Item = &Step> {
     round.iter().flat_map(|meeting| &meeting.steps)
 }
 
+fn flows(plan: &[Round]) -> usize {
+    plan.iter().flat_map(steps).map(|step| step.pairs.len()).sum()
+}
+
 /// The workers of each node.
 type Workers = BTreeMap<String, Vec<Worker>>;
 
@@ -124,6 +128,8 @@ type Workers = BTreeMap<String, Vec<Worker>>;
 struct Run<'a> {
     tests: &'a [Test],
     fleet: &'a Fleet<'a>,
+    /// For each test.
+    is_large: Vec<bool>,
     concurrency: Option<u32>,
     held: watch::Receiver<Held>,
     progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
@@ -136,14 +142,9 @@ struct Run<'a> {
 impl Run<'_> {
     /// Follows a test's plan, then its inquiry into what did not pass.
     async fn test(&self, index: usize, plan: Vec<Round>, workers: &mut Workers) -> Vec<Measurement> {
-        let is_large = plan.iter().flat_map(steps).map(|step| step.pairs.len()).sum::<usize>() > MOST_SERIES;
         let (mut measurements, yardstick) = (Vec::new(), Yardstick::of(self.tests, index, self.fleet, &[]));
         for round in plan {
-            let mut taken = self.round(&round, &yardstick, workers).await;
-            let flows =
-                taken.iter_mut().filter(|it| is_large && it.attempts == 1).flat_map(|it| &mut it.flows);
-            flows.filter(|flow| flow.swing.is_none()).for_each(|flow| flow.series = Series::default());
-            measurements.extend(taken);
+            measurements.extend(self.round(&round, &yardstick, workers).await);
         }
         let mut inquiry = Inquiry::open(self.tests, index, self.fleet, &measurements);
         while let Some(round) = inquiry.next_round() {
@@ -177,7 +178,10 @@ impl Run<'_> {
             // Trouble with one rail stops the whole step, so the others get another go without it.
             while let Some(step) = self.without_obstacles(planned, &mut taken) {
                 self.report(&step, &[]);
-                let measurement = self.settle(&step, yardstick, &mut crew, &taken).await;
+                let mut measurement = self.settle(&step, yardstick, &mut crew, &taken).await;
+                if self.is_large[step.test] {
+                    measurement.abridge();
+                }
                 let again = step.grouping != Grouping::Solo
                     && step.purpose.is_planned()
                     && measurement.trouble.as_ref().is_some_and(lasts);

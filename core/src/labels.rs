@@ -2,10 +2,32 @@
 
 use std::collections::BTreeMap;
 
+use internment::ArcIntern;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub type Labels = BTreeMap<String, String>;
+/// A node's labels, in order. A node has a hundred or so, and shares nearly all with its fleet, so each is kept once.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Labels(Vec<ArcIntern<(String, String)>>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&String> {
+        let index = self.0.binary_search_by_key(&key, |label| &label.0).ok()?;
+        Some(&self.0[index].1)
+    }
+}
+
+impl FromIterator<(String, String)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (String, String)>>(labels: I) -> Self {
+        Self(BTreeMap::from_iter(labels).into_iter().map(ArcIntern::new).collect())
+    }
+}
+
+impl<const N: usize> From<[(String, String); N]> for Labels {
+    fn from(labels: [(String, String); N]) -> Self {
+        Self::from_iter(labels)
+    }
+}
 
 /// Nodes that meet every condition here. An empty selector takes all nodes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -14,7 +36,7 @@ pub struct NodeSelector {
     /// Labels that a node must have, with these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 64))]
-    pub match_labels: Labels,
+    pub match_labels: BTreeMap<String, String>,
     /// Conditions on a node's labels.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
@@ -89,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_selector_means_what_it_means_to_kubernetes() {
-        let labels = Labels::from([("rack".to_owned(), "12".to_owned())]);
+        let labels = Labels::from_iter([("zone".into(), "a".into()), ("rack".into(), "12".into())]);
         let expression = |key, operator, values: &[&str]| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
         for (selector, expected) in [
             (json!({}), true),

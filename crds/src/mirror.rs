@@ -12,7 +12,6 @@ use std::{
 use futures::StreamExt;
 use kube::{
     Api, Resource, ResourceExt,
-    api::ObjectMeta,
     runtime::{
         WatchStreamExt,
         watcher::{self, Event},
@@ -26,15 +25,39 @@ const PAGE: u32 = 100;
 
 /// The watch runs until the last clone is dropped, and rides out the API server's absences. Objects go by name,
 /// so they must be of one namespace or none.
-#[derive(Clone)]
-pub struct Mirror<K>(watch::Receiver<Objects<K>>);
+pub struct Mirror<T>(watch::Receiver<Objects<T>>);
 
-impl<K> Mirror<K>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+impl<T> Clone for Mirror<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// What can be watched.
+pub trait Kind:
+    Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static
 {
+}
+
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Kind for K {}
+
+impl<K: Kind> Mirror<K> {
     pub fn new(api: Api<K>, config: watcher::Config) -> Self {
-        let (objects, mirror) = watch::channel(Objects::default());
+        Self::start(api, config, |_, _| false)
+    }
+}
+
+impl<T: Send + Sync + 'static> Mirror<T> {
+    /// Keeps a part of each object. A change to the rest wakes no reader.
+    pub fn abridged<K: Kind + Into<T>>(api: Api<K>, config: watcher::Config) -> Self
+    where
+        T: PartialEq,
+    {
+        Self::start(api, config, T::eq)
+    }
+
+    fn start<K: Kind + Into<T>>(api: Api<K>, config: watcher::Config, is_same: fn(&T, &T) -> bool) -> Self {
+        let (objects, mirror) = watch::channel(Objects::new(is_same));
         let events = watcher::watcher(api, config.page_size(PAGE)).default_backoff();
         tokio::spawn(async move {
             let mut events = std::pin::pin!(events.take_until(objects.closed()));
@@ -60,32 +83,31 @@ where
         let _ = self.0.changed().await;
     }
 
-    pub fn get(&self, name: &str) -> Option<Arc<K>> {
+    pub fn get(&self, name: &str) -> Option<Arc<T>> {
         self.0.borrow().by_name.get(name).cloned()
     }
 
     /// In order of name.
-    pub fn all(&self) -> Vec<Arc<K>> {
+    pub fn all(&self) -> Vec<Arc<T>> {
         self.0.borrow().by_name.values().cloned().collect()
     }
 }
 
-struct Objects<K> {
-    by_name: BTreeMap<String, Arc<K>>,
+struct Objects<T> {
+    by_name: BTreeMap<String, Arc<T>>,
     /// Those that the list which is under way has not shown yet.
     unlisted: BTreeSet<String>,
     is_filled: bool,
+    is_same: fn(&T, &T) -> bool,
 }
 
-impl<K> Default for Objects<K> {
-    fn default() -> Self {
-        Self { by_name: BTreeMap::new(), unlisted: BTreeSet::new(), is_filled: false }
+impl<T> Objects<T> {
+    fn new(is_same: fn(&T, &T) -> bool) -> Self {
+        Self { by_name: BTreeMap::new(), unlisted: BTreeSet::new(), is_filled: false, is_same }
     }
-}
 
-impl<K: Resource> Objects<K> {
     /// Whether readers should look again.
-    fn follow(&mut self, event: Event<K>) -> bool {
+    fn follow<K: Resource + Into<T>>(&mut self, event: Event<K>) -> bool {
         match event {
             Event::Init => {
                 self.unlisted = self.by_name.keys().cloned().collect();
@@ -107,33 +129,29 @@ impl<K: Resource> Objects<K> {
         }
     }
 
-    /// Whether it is news. Where only metadata is watched, a kubelet's heartbeat changes nothing but the version.
-    fn put(&mut self, mut object: K) -> bool {
+    /// Whether it is news.
+    fn put<K: Resource + Into<T>>(&mut self, mut object: K) -> bool {
         object.meta_mut().managed_fields = None;
-        let object = Arc::new(object);
-        let before = self.by_name.insert(object.name_any(), object.clone());
-        let unversioned = |object: &K| ObjectMeta { resource_version: None, ..object.meta().clone() };
-        !(K::metadata_api() && before.is_some_and(|before| unversioned(&before) == unversioned(&object)))
+        let (name, kept) = (object.name_any(), Arc::new(object.into()));
+        self.by_name.insert(name, kept.clone()).is_none_or(|before| !(self.is_same)(&before, &kept))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::Node;
-    use kube::core::PartialObjectMeta;
     use serde_json::{from_value, json};
 
     use super::*;
 
-    fn node<K: DeserializeOwned>(name: &str, version: &str, rack: &str) -> K {
-        from_value(json!({"metadata": {"name": name, "resourceVersion": version, "labels": {"rack": rack}}}))
-            .unwrap()
+    fn node(name: &str, rack: &str) -> Node {
+        from_value(json!({"metadata": {"name": name, "labels": {"rack": rack}}})).unwrap()
     }
 
     #[test]
     fn a_second_list_drops_what_has_gone_only_once_it_is_whole() {
-        let mut objects = Objects::<Node>::default();
-        let listed = |name| Event::InitApply(node(name, "1", "1"));
+        let mut objects = Objects::new(Node::eq);
+        let listed = |name| Event::InitApply(node(name, "1"));
         let mut follow = |events: Vec<_>| {
             events.into_iter().for_each(|event| _ = objects.follow(event));
             objects.by_name.keys().cloned().collect::<String>()
@@ -144,14 +162,8 @@ mod tests {
     }
 
     #[test]
-    fn a_heartbeat_is_no_news_to_a_mirror_of_metadata() {
-        let history = [("1", "1"), ("2", "1"), ("3", "2")];
-        let (mut metadata, mut whole) =
-            (Objects::<PartialObjectMeta<Node>>::default(), Objects::<Node>::default());
-        assert_eq!(
-            history.map(|(version, rack)| metadata.put(node("a", version, rack))),
-            [true, false, true]
-        );
-        assert_eq!(history.map(|(version, rack)| whole.put(node("a", version, rack))), [true; 3]);
+    fn only_a_change_to_what_is_kept_is_news() {
+        let mut objects = Objects::new(Node::eq);
+        assert_eq!(["1", "1", "2"].map(|rack| objects.put(node("a", rack))), [true, false, true]);
     }
 }

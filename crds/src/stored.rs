@@ -22,9 +22,9 @@ pub enum LoadError {
 }
 
 /// The ConfigMaps for these results, in order.
-pub fn split(benchmark: &RailBenchmark, results: &[u8]) -> Vec<ConfigMap> {
+pub fn split(benchmark: &RailBenchmark, results: &[u8]) -> impl Iterator<Item = ConfigMap> {
     let uid = benchmark.uid().unwrap_or_default();
-    let part = |(index, bytes): (usize, &[u8])| ConfigMap {
+    let part = move |(index, bytes): (usize, &[u8])| ConfigMap {
         metadata: ObjectMeta {
             name: Some(format!("results-{uid}-{index}")),
             labels: Some([(OWNER_LABEL.to_owned(), uid.clone())].into()),
@@ -34,7 +34,7 @@ pub fn split(benchmark: &RailBenchmark, results: &[u8]) -> Vec<ConfigMap> {
         binary_data: Some([(KEY.to_owned(), ByteString(bytes.to_vec()))].into()),
         ..ConfigMap::default()
     };
-    results.chunks(PART_BYTES).enumerate().map(part).collect()
+    results.chunks(PART_BYTES).enumerate().map(part)
 }
 
 pub async fn load(client: Client, benchmark: &RailBenchmark) -> Result<Vec<u8>, LoadError> {

@@ -1,11 +1,13 @@
-//! The writes that both the agent and the operator make: JSON patches, whole statuses and Events.
+//! The writes that both the agent and the operator make: JSON patches, whole statuses, deletions and Events.
 
 use std::fmt::Debug;
 
+use futures::io;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{DeleteParams, ListParams, Patch, PatchParams},
+    core::Request,
     runtime::events::{Event, Recorder, Reporter},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -28,6 +30,14 @@ where
         json!({"op": "add", "path": "/status", "value": status}),
     ])?;
     api.patch_status(&object.name_any(), &PatchParams::default(), &patch).await.map(drop)
+}
+
+/// The answer lists every object that went, so it is not parsed: a large run's workers would be 200 MiB.
+pub async fn delete_all<K: Resource + Clone>(api: &Api<K>, which: &ListParams) -> kube::Result<()> {
+    let request = Request::new(api.resource_url()).delete_collection(&DeleteParams::default(), which);
+    let answer =
+        api.clone().into_client().request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
+    io::copy(answer, &mut io::sink()).await.map(drop).map_err(kube::Error::ReadEvents)
 }
 
 pub async fn event(

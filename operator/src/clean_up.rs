@@ -23,20 +23,23 @@ const NODES_PER_PAGE: u32 = 200;
 pub async fn clean_up(client: Client, namespace: &str) -> Result<()> {
     unmark_nodes(&Api::all(client.clone())).await?;
 
-    let (all, delete) = (ListParams::default(), DeleteParams::default());
+    let all = ListParams::default();
     let pods: Api<Pod> = Api::namespaced(client.clone(), namespace);
     let workers = all.clone().labels(OWNER_LABEL);
-    pods.delete_collection(&delete, &workers).await.context("cannot delete the workers")?;
+    write::delete_all(&pods, &workers).await.context("cannot delete the workers")?;
 
     let slices: Api<ResourceSlice> = Api::all(client.clone());
-    match slices.delete_collection(&delete, &all.fields(&format!("spec.driver={DRIVER}"))).await {
+    match write::delete_all(&slices, &all.fields(&format!("spec.driver={DRIVER}"))).await {
         // The cluster has no DRA.
         Err(kube::Error::Api(status)) if status.code == 404 => {}
-        deleted => drop(deleted.context("cannot delete the ResourceSlices")?),
+        deleted => deleted.context("cannot delete the ResourceSlices")?,
     }
 
     let leases: Api<Lease> = Api::namespaced(client, namespace);
-    leases.delete_opt(LEASE, &delete).await.with_context(|| format!("cannot delete Lease {LEASE}"))?;
+    leases
+        .delete_opt(LEASE, &DeleteParams::default())
+        .await
+        .with_context(|| format!("cannot delete Lease {LEASE}"))?;
     Ok(())
 }
 

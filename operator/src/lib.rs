@@ -3,6 +3,7 @@
 mod benchmark;
 mod clean_up;
 mod election;
+mod known_node;
 mod policy;
 mod probes;
 mod qualification;
@@ -21,7 +22,7 @@ use railkeeper_crds::{RailNode, RailPolicy, mirror::Mirror, worker::Allowed};
 use tokio::{net::TcpListener, sync::watch};
 
 pub use self::clean_up::clean_up;
-use self::{election::Election, probes::Vitals};
+use self::{election::Election, known_node::KnownNode, probes::Vitals};
 
 const WRITES_AT_ONCE: usize = 32;
 
@@ -47,7 +48,7 @@ pub struct Options {
 /// What the controllers know of the nodes and their policies.
 #[derive(Clone)]
 struct Fleet {
-    nodes: Mirror<PartialObjectMeta<Node>>,
+    nodes: Mirror<KnownNode>,
     rail_nodes: Mirror<DeserializeGuard<RailNode>>,
     policies: Mirror<DeserializeGuard<RailPolicy>>,
 }
@@ -94,7 +95,8 @@ pub async fn run(client: Client, options: Options, stop: impl Future<Output = ()
 /// Runs until a controller cannot go on.
 async fn lead(client: Client, options: Options, vitals: watch::Sender<Vitals>) -> Result<()> {
     vitals.send_modify(|vitals| vitals.is_listing = true);
-    let nodes = Mirror::new(Api::all(client.clone()), Config::default().labels(&options.node_selector));
+    let nodes = Api::<PartialObjectMeta<Node>>::all(client.clone());
+    let nodes = Mirror::abridged(nodes, Config::default().labels(&options.node_selector));
     let rail_nodes = Mirror::new(Api::all(client.clone()), Config::default());
     let policies = Mirror::new(Api::all(client.clone()), Config::default()).filled().await;
     let fleet = Fleet { policies, nodes: nodes.filled().await, rail_nodes: rail_nodes.filled().await };

@@ -41,7 +41,7 @@ pub async fn conduct(
 /// Adds up the outcomes of a step that has no seats.
 pub fn flows(step: &Step, outcomes: &[Outcome]) -> Result<Vec<Flow>, Trouble> {
     let threads: Vec<_> = outcomes.chunks(2).map(|ends| (ends[0].clone(), ends[1].clone())).collect();
-    let mut flows = Vec::new();
+    let mut flows = Vec::with_capacity(step.pairs.len());
     for (pair, threads) in step.pairs.iter().zip(threads.chunks(step.threads as usize)) {
         for (initiator, target) in threads {
             if let Some((sent, seen)) = initiator.messages.zip(target.messages).filter(|(a, b)| a != b) {

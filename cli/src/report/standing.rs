@@ -84,7 +84,7 @@ pub fn by_rail(results: &Results) -> BTreeMap<Site, Vec<&Finding>> {
     for finding in &results.findings {
         let mut sites = BTreeSet::new();
         for (node, rail) in finding.node.iter().cycle().zip(&finding.rails) {
-            let site = Site { node: node.clone(), rail: rail.clone() };
+            let site = Site::new(node, rail);
             let far = partners.get(&site).into_iter().flatten();
             sites
                 .extend(far.filter(|far| Some(&far.node) == finding.peer.as_ref()).map(|far| (*far).clone()));
@@ -99,7 +99,7 @@ pub fn by_rail(results: &Results) -> BTreeMap<Site, Vec<&Finding>> {
 pub fn nodes(results: &Results) -> Vec<NodeStanding<'_>> {
     let mut named = by_rail(results);
     let measured = results.measured();
-    let site_of = |row: &RailSummary| Site { node: row.node.clone(), rail: row.rail.clone() };
+    let site_of = |row: &RailSummary| Site::new(&row.node, &row.rail);
     let mut summaries: BTreeMap<Site, RailSummary> =
         results.summary().into_iter().map(|row| (site_of(&row), row)).collect();
     let mut general = BTreeMap::<&String, Vec<&Finding>>::new();

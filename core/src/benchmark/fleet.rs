@@ -1,10 +1,11 @@
 //! What a benchmark is told about the nodes that it runs on.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, ops::Deref};
 
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
-use super::{Hardware, Pair};
+use super::{Hardware, Measurement, Pair};
 use crate::{
     ids::{DomainId, NumaNode, PciAddress, RailId},
     rate::Gbps,
@@ -58,7 +59,7 @@ impl Node {
     }
 
     pub fn site(&self, rail: &Rail) -> Site {
-        Site { node: self.name.clone(), rail: rail.name.clone() }
+        Site::new(&self.name, &rail.name)
     }
 }
 
@@ -109,11 +110,29 @@ impl Rail {
     }
 }
 
-/// One rail of one node.
+/// One rail of one node. All pairs of a fleet name each thousands of times, so the names are kept once.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Site {
+#[serde(transparent)]
+pub struct Site(ArcIntern<SiteNames>);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SiteNames {
     pub node: String,
     pub rail: String,
+}
+
+impl Site {
+    pub fn new(node: impl Into<String>, rail: impl Into<String>) -> Self {
+        Self(ArcIntern::new(SiteNames { node: node.into(), rail: rail.into() }))
+    }
+}
+
+impl Deref for Site {
+    type Target = SiteNames;
+
+    fn deref(&self) -> &SiteNames {
+        &self.0
+    }
 }
 
 impl fmt::Display for Site {
@@ -164,6 +183,12 @@ impl<'a> Fleet<'a> {
     /// Whether the receiver is fast enough for a pair's rate to be the sender's own.
     pub fn shows_sender(&self, pair: &Pair) -> bool {
         self.rail(&pair.to).zip(self.rail(&pair.from)).is_some_and(|(to, from)| to.can_test(from))
+    }
+
+    /// The measured pairs of which that is so.
+    pub fn showing_senders<'m>(&self, measurements: &'m [Measurement]) -> impl Iterator<Item = &'m Pair> {
+        let pairs = measurements.iter().flat_map(|it| &it.flows).map(|flow| &flow.pair);
+        pairs.filter(|pair| self.shows_sender(pair))
     }
 
     /// The node and the domain that a rail is in.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{
     Fault, Placement, Site, Size,
@@ -112,6 +113,13 @@ impl Measurement {
     pub fn total(&self) -> Gbps {
         Gbps(self.flows.iter().map(|flow| flow.gbps.0).sum())
     }
+
+    /// Keeps less of the flows that were planned, steady and never in doubt.
+    pub fn abridge(&mut self) {
+        if self.attempts == 1 && self.step.purpose.is_planned() {
+            self.flows.iter_mut().filter(|flow| flow.swing.is_none()).for_each(Flow::abridge);
+        }
+    }
 }
 
 /// A fault, and the rail where it showed.
@@ -124,6 +132,8 @@ pub struct Trouble {
 }
 
 /// The figures of one pair in one step. Its bytes were checked where they landed.
+///
+/// All pairs of 256 nodes are half a million of these, so what few of them have is boxed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Flow {
@@ -134,15 +144,15 @@ pub struct Flow {
     /// How far off the rate may be, as a fraction of it.
     pub uncertainty: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub latency: Option<Latency>,
+    pub latency: Option<Box<Latency>>,
     pub series: Series,
     /// If this is set, the rates above are averages that the rail did not keep to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub swing: Option<Swing>,
+    pub swing: Option<Box<Swing>>,
     /// The active MTUs of the two ports.
     pub port_mtus: [u32; 2],
-    pub pollers: Vec<Poller>,
-    pub target_pollers: Vec<Poller>,
+    pub pollers: SmallVec<[Poller; 1]>,
+    pub target_pollers: SmallVec<[Poller; 1]>,
     /// The counters of the two ports. A first, short look does without them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counters: Option<Box<[Readings; 2]>>,
@@ -173,8 +183,8 @@ impl Flow {
             gbps: size.at(messages_per_second),
             messages_per_second,
             uncertainty: initiators().map(|end| end.uncertainty).fold(0.0, f64::max),
-            latency: first.latency.clone(),
-            swing: series.swing().filter(|_| first.latency.is_none()),
+            latency: first.latency.clone().map(Box::new),
+            swing: series.swing().filter(|_| first.latency.is_none()).map(Box::new),
             series,
             port_mtus: [first.port_mtu, first_target.port_mtu],
             pollers: initiators().map(|end| end.poller.clone()).collect(),
@@ -185,6 +195,24 @@ impl Flow {
                 .zip(first_target.counters.clone())
                 .map(|(here, there)| Box::new([*here, *there])),
         })
+    }
+
+    /// Drops the series, and the digits that are only noise. They are most of what a flow takes to store.
+    fn abridge(&mut self) {
+        let round = |figure: &mut f64, digits: i32| {
+            if figure.is_normal() {
+                let scale = 10f64.powi(digits - 1 - figure.log10().floor() as i32);
+                *figure = (*figure * scale).round() / scale;
+            }
+        };
+        self.series = Series::default();
+        round(&mut self.gbps.0, 5);
+        round(&mut self.messages_per_second, 5);
+        round(&mut self.uncertainty, 2);
+        for poller in self.pollers.iter_mut().chain(&mut self.target_pollers) {
+            round(&mut poller.seconds, 3);
+            round(&mut poller.off_cpu_seconds, 2);
+        }
     }
 
     pub fn pollers_by_end(&self) -> [(&Site, &[Poller]); 2] {
@@ -240,4 +268,30 @@ pub struct Outcome {
     /// What it counted instead, if it played a part in a pattern.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tally: Option<Box<super::patterns::Tally>>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::benchmark::{
+        Test,
+        testing::{measure, node, series},
+    };
+
+    #[test]
+    fn abridging_keeps_five_digits_and_all_that_was_in_doubt() {
+        let mut steady =
+            measure(&Test::default(), &[node("a", 1), node("b", 1)], |_, _| 392.123_456).remove(0);
+        steady.flows[0].series = series(1.0, |_| 750_000.0);
+        let mut swinging = steady.clone();
+        let swing = series(8.0, |at| if at % 4.0 < 2.0 { 750_000.0 } else { 75_000.0 }).swing();
+        swinging.flows[0].swing = swing.map(Box::new);
+        for whole in [swinging, Measurement { attempts: 2, ..steady.clone() }] {
+            let mut abridged = whole.clone();
+            abridged.abridge();
+            assert_eq!(abridged, whole);
+        }
+        steady.abridge();
+        assert_eq!((steady.flows[0].gbps, &steady.flows[0].series), (Gbps(392.12), &Series::default()));
+    }
 }

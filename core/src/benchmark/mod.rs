@@ -26,8 +26,8 @@ pub mod series;
 mod simulation;
 mod summary;
 mod test;
-#[cfg(test)]
-mod testing;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod thresholds;
 mod traffic;
 mod units;

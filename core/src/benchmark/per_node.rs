@@ -49,10 +49,9 @@ impl NodeVerdict {
         measurements: &[Measurement],
     ) -> BTreeMap<String, Self> {
         let fleet = Fleet::new(nodes);
-        let pairs = measurements.iter().flat_map(|it| &it.flows).map(|flow| &flow.pair);
         // By sender: whether it only ever sent to itself.
         let mut sent = BTreeMap::<&Site, bool>::new();
-        for pair in pairs.filter(|pair| fleet.shows_sender(pair)) {
+        for pair in fleet.showing_senders(measurements) {
             *sent.entry(&pair.from).or_insert(true) &= pair.is_loop();
         }
         // Only the first end to give up is named, and the same model at the other would have too.

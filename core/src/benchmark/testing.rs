@@ -1,4 +1,4 @@
-//! Builders for the tests of this module.
+//! Builders for the tests of benchmarks.
 
 use std::collections::BTreeMap;
 
@@ -86,10 +86,7 @@ pub struct Run {
 impl Run {
     pub fn blamed(&self) -> BTreeMap<Site, Cause> {
         let blames = self.findings.iter().filter(|finding| finding.is_blame());
-        let site = |finding: &Finding, rail: &String| Site {
-            node: finding.node.clone().unwrap(),
-            rail: rail.clone(),
-        };
+        let site = |finding: &Finding, rail: &String| Site::new(finding.node.clone().unwrap(), rail);
         blames
             .flat_map(|finding| finding.rails.iter().map(move |rail| (site(finding, rail), finding.cause)))
             .collect()

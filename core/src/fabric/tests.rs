@@ -168,7 +168,7 @@ fn hop_groups_take_planned_steps_and_leave_retests_and_company_out() {
         let (pair, size) = (Pair { from, to }, tests[test].sizes()[0]);
         let mut flow = Flow::of(pair.clone(), size, &[(Outcome::default(), Outcome::default())]).unwrap();
         flow.gbps.0 = figure;
-        flow.latency = (test == 1).then_some(Latency {
+        flow.latency = (test == 1).then_some(Box::new(Latency {
             samples: 9,
             min: 0.0,
             median: figure,
@@ -176,7 +176,7 @@ fn hop_groups_take_planned_steps_and_leave_retests_and_company_out() {
             p999: 99.0,
             max: 99.0,
             uncertainty: 0.0,
-        });
+        }));
         let step = Step {
             test,
             grouping,

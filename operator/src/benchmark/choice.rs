@@ -25,8 +25,8 @@ pub struct Choice {
 /// Fails, with the reason, if there is no node to test.
 pub async fn make(fleet: &Fleet, spec: &RailBenchmarkSpec) -> Result<Choice, String> {
     let nodes = fleet.nodes.all();
-    let selected = nodes.iter().filter(|node| spec.node_selector.matches(node.labels()));
-    let (mut names, unknown) = narrow(selected.map(|node| node.name_any()).collect(), &spec.node_names);
+    let selected = nodes.iter().filter(|node| spec.node_selector.matches(&node.labels));
+    let (mut names, unknown) = narrow(selected.map(|node| node.name()).collect(), &spec.node_names);
     if names.is_empty() {
         return Err(unknown.unwrap_or_else(|| "its nodeSelector matches no node".to_owned()));
     }
@@ -73,14 +73,14 @@ fn borrow(fleet: &Fleet, spec: &RailBenchmarkSpec, names: &[String]) -> Vec<Stri
     let all = fleet.rail_nodes.all();
     let nodes = || all.iter().filter_map(|guard| guard.0.as_ref().ok());
     let is_selected =
-        |node: &&RailNode| fleet.nodes.get(&node.name_any()).is_some_and(|it| selector.matches(it.labels()));
+        |node: &&RailNode| fleet.nodes.get(&node.name_any()).is_some_and(|it| selector.matches(&it.labels));
     let under_test: Vec<&RailNode> = nodes().filter(|node| names.contains(&node.name_any())).collect();
     partners::choose(&under_test, &nodes().filter(is_selected).collect::<Vec<_>>())
 }
 
 /// Says which nodes this one may be compared with.
 pub fn liken(fleet: &Fleet, node: &mut Node) {
-    let machine = fleet.nodes.get(&node.name).and_then(|it| it.labels().get(INSTANCE_TYPE).cloned());
+    let machine = fleet.nodes.get(&node.name).and_then(|it| it.labels.get(INSTANCE_TYPE).cloned());
     let guard = fleet.rail_nodes.get(&node.name);
     let spec = guard.as_ref().and_then(|it| Some(&it.0.as_ref().ok()?.spec));
     node.kind =

@@ -34,3 +34,21 @@ fn traffic(tests: &[Test]) -> Option<impl PartialEq + use<>> {
     let test = tests.iter().chain(&default).find(|test| test.rates_rails())?;
     Some((test.operation, test.sizes().pop(), test.direction))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn runs_are_compared_by_their_first_test_that_rates_rails() {
+        let is_like_the_default =
+            |tests: Value| traffic(&from_value::<Vec<Test>>(tests).unwrap()) == traffic(&[]);
+        assert!(is_like_the_default(
+            json!([{"measure": "Latency"}, {"ring": true, "messageSize": "1Mi"}, {}])
+        ));
+        assert!(!is_like_the_default(json!([{"operation": "Read"}, {}])));
+        assert!(!is_like_the_default(json!([{"measure": "Latency"}])));
+    }
+}

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaimTemplate};
+use k8s_openapi::api::resource::v1::ResourceClaimTemplate;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use railkeeper_bench::Worker;
-use railkeeper_core::allocation::PodName;
+use railkeeper_core::allocation::{NodeReport, PodName};
 use railkeeper_crds::{Phase, RailBenchmark};
 use tokio::{
     sync::mpsc,
@@ -20,8 +20,9 @@ use super::{
     Context, additions,
     door::Lobby,
     plan::{Crew, Order},
-    pod::{self, Progress},
+    pod,
     status::Reporter,
+    worker_pod::{Progress, WorkerPod},
 };
 use crate::WRITES_AT_ONCE;
 
@@ -113,11 +114,9 @@ pub async fn gather(
 }
 
 fn is_on_offer(context: &Context, order: &Order) -> bool {
-    let node = context.fleet.rail_nodes.get(&order.node);
-    let status = node.as_ref().and_then(|node| node.0.as_ref().ok()?.status.as_ref());
-    status.is_some_and(|status| {
-        status.report.resources.iter().any(|it| it.name == order.resource && it.free > 0)
-    })
+    let offers =
+        |report: &NodeReport| report.resources.iter().any(|it| it.name == order.resource && it.free > 0);
+    context.fleet.with_report(&order.node, offers).unwrap_or_default()
 }
 
 impl Seat {
@@ -173,8 +172,8 @@ impl Seat {
         }
     }
 
-    fn follow(&mut self, pod: &Pod, is_on_offer: bool, now: Instant) {
-        match pod::progress(pod) {
+    fn follow(&mut self, pod: &WorkerPod, is_on_offer: bool, now: Instant) {
+        match pod.progress.clone() {
             _ if pod.metadata.deletion_timestamp.is_some() => {
                 self.try_again("its pod was deleted".to_owned(), now)
             }

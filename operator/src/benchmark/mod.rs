@@ -17,6 +17,7 @@ mod run;
 mod shape;
 mod status;
 mod turns;
+mod worker_pod;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -27,7 +28,7 @@ use railkeeper_crds::{RailBenchmark, mirror::Mirror, stored::OWNER_LABEL, worker
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::{door::Door, pod::Template, turns::Turns};
+use self::{door::Door, pod::Template, turns::Turns, worker_pod::WorkerPod};
 use crate::{Fleet, Options, qualification::Finished};
 
 /// What all runs share.
@@ -37,7 +38,7 @@ struct Context {
     fleet: Fleet,
     pod_api: Api<Pod>,
     /// The workers of every run.
-    pods: Mirror<Pod>,
+    pods: Mirror<WorkerPod>,
     template: Template,
     door: Arc<Door>,
     turns: Turns,
@@ -61,10 +62,10 @@ pub async fn run(
     let api: Api<DeserializeGuard<RailBenchmark>> = Api::all(client.clone());
     let benchmarks = Mirror::new(api.clone(), Config::default()).filled().await;
     let (door, certificate, serving) = Door::open(client.clone(), options.address).await?;
-    let pod_api = Api::namespaced(client.clone(), &options.namespace);
+    let pods = Api::namespaced(client.clone(), &options.namespace);
     let context = Context {
-        pods: Mirror::new(pod_api.clone(), Config::default().labels(OWNER_LABEL)).filled().await,
-        pod_api,
+        pods: Mirror::new(pods, Config::default().labels(OWNER_LABEL)).filled().await,
+        pod_api: Api::namespaced(client.clone(), &options.namespace),
         template: Template {
             spec: options.worker_pod,
             coordinator: format!("https://{}", options.address),

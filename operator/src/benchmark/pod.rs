@@ -145,56 +145,6 @@ pub fn claim_template(
     }))
 }
 
-/// How a worker that has not connected is getting on.
-#[derive(Debug, PartialEq)]
-pub enum Progress {
-    /// With what it is waiting for.
-    Starting(String),
-    /// The scheduler has no room for it.
-    Unschedulable(String),
-    /// The kubelet did not admit it, which happens when an offer changes under it. Another may fare better.
-    Rejected(String),
-    Ended(String),
-}
-
-pub fn keeps_its_unit(pod: &Pod) -> bool {
-    pod.metadata.deletion_timestamp.is_none()
-        && !matches!(progress(pod), Progress::Rejected(_) | Progress::Ended(_))
-}
-
-pub fn progress(pod: &Pod) -> Progress {
-    let status = pod.status.clone().unwrap_or_default();
-    let state = status
-        .container_statuses
-        .into_iter()
-        .flatten()
-        .find_map(|container| container.state)
-        .unwrap_or_default();
-    let words = |reason: Option<String>, message: Option<String>| {
-        reason.into_iter().chain(message).collect::<Vec<_>>().join(": ").trim().to_owned()
-    };
-    let unschedulable = status
-        .conditions
-        .into_iter()
-        .flatten()
-        .find(|condition| condition.reason.as_deref() == Some("Unschedulable"));
-    if status.phase.as_deref() == Some("Failed") && status.reason.is_some() {
-        Progress::Rejected(words(status.reason, status.message))
-    } else if let Some(ended) = state.terminated {
-        Progress::Ended(words(ended.reason, ended.message))
-    } else if let Some(condition) = unschedulable {
-        // What follows is about preemption, which a worker never tries.
-        let message = condition.message.unwrap_or_default();
-        Progress::Unschedulable(message.split(". ").next().unwrap_or_default().to_owned())
-    } else if let Some(waiting) = state.waiting {
-        Progress::Starting(words(waiting.reason, waiting.message))
-    } else if state.running.is_some() {
-        Progress::Starting("it runs, and has not reached the operator".to_owned())
-    } else {
-        Progress::Starting("the node has not started it".to_owned())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -215,33 +165,5 @@ mod tests {
         let roaming = of(json!([{"placements": ["FarNUMA"], "hugePages": true}]));
         assert_eq!(roaming["limits"], json!({"x/y": "1", "hugepages-2Mi": "8388608"}));
         assert_eq!(roaming["requests"]["cpu"], "4");
-    }
-
-    #[test]
-    fn a_pods_status_says_whether_to_wait_replace_it_or_give_up() {
-        let of = |status| progress(&serde_json::from_value(json!({"status": status})).unwrap());
-        let container = |state| json!([{"name": "worker", "state": state}]);
-        assert_eq!(
-            of(
-                json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"})
-            ),
-            Progress::Rejected("UnexpectedAdmissionError: no healthy devices".into())
-        );
-        assert_eq!(
-            of(
-                json!({"phase": "Failed", "containerStatuses": container(json!({"terminated": {"reason": "Error", "message": "memlock\n"}}))})
-            ),
-            Progress::Ended("Error: memlock".into())
-        );
-        assert_eq!(
-            of(json!({"containerStatuses": container(json!({"waiting": {"reason": "ImagePullBackOff"}}))})),
-            Progress::Starting("ImagePullBackOff".into())
-        );
-        assert_eq!(
-            of(
-                json!({"conditions": [{"reason": "Unschedulable", "message": "1 Insufficient cpu. preemption: not eligible"}]})
-            ),
-            Progress::Unschedulable("1 Insufficient cpu".into())
-        );
     }
 }

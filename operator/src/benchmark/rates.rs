@@ -30,15 +30,14 @@ pub fn of(results: &Results) -> BTreeMap<String, BTreeMap<String, Gbps>> {
             finding.node.iter().flat_map(|node| finding.rails.iter().map(move |rail| (node, rail)))
         })
         .collect();
-    let pairs = results.measurements.iter().flat_map(|it| &it.flows).map(|flow| &flow.pair);
     let shown: BTreeSet<&Site> =
-        pairs.filter(|pair| fleet.shows_sender(pair)).map(|pair| &pair.from).collect();
+        fleet.showing_senders(&results.measurements).map(|pair| &pair.from).collect();
     for row in results.summary().into_iter().filter(|row| !doubtful.contains(&(&row.node, &row.rail))) {
-        let site = Site { node: row.node, rail: row.rail };
+        let site = Site::new(&row.node, row.rail);
         if let Some((id, rate)) = fleet.rail(&site).and_then(|rail| rail.id).zip(row.solo_gbps)
             && shown.contains(&site)
         {
-            by_node.entry(site.node).or_default().insert(id.to_string(), rate);
+            by_node.entry(row.node).or_default().insert(id.to_string(), rate);
         }
     }
     by_node
@@ -56,4 +55,23 @@ pub async fn record(context: &Context, results: &Results) {
         _ = persist(&what, write).await;
     };
     stream::iter(rates).for_each_concurrent(crate::WRITES_AT_ONCE, write).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use railkeeper_core::benchmark::{
+        Test,
+        testing::{measure, node},
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_rate_that_a_slower_partner_held_back_is_not_noted() {
+        let mut nodes = vec![node("fast", 1), node("slow", 1)];
+        nodes[1].rails[0].expected = Some(Gbps(200.0));
+        let measurements = measure(&Test::default(), &nodes, |_, _| 196.0);
+        let rates = of(&Results::judge(vec![Test::default()], nodes, measurements));
+        assert_eq!(Vec::from_iter(rates.keys()), ["slow"]);
+    }
 }

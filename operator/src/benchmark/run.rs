@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, PostParams},
+    api::{ListParams, PostParams},
     core::DeserializeGuard,
 };
 use railkeeper_bench::{Held, Participant, Progress, Results};
@@ -13,6 +13,7 @@ use railkeeper_core::benchmark::{Cause, Finding, Needs, Node, NodeVerdict, Sever
 use railkeeper_crds::{
     Phase, RailBenchmark, StoredResults,
     stored::{self, OWNER_LABEL},
+    write,
 };
 use tokio::{
     sync::watch,
@@ -27,7 +28,7 @@ use super::{
     gather::gather,
     persist::persist,
     plan::{self, Crew},
-    pod, rates, shape,
+    rates, shape,
     status::Reporter,
     turns::Turn,
 };
@@ -58,7 +59,7 @@ pub async fn conduct(
         });
         let benchmark = match checked {
             Ok(benchmark) => benchmark,
-            Err(mistake) => return run.finish(Results::nothing(Cause::Refused, mistake), None),
+            Err(mistake) => return (Results::nothing(Cause::Refused, mistake), None),
         };
         let mut results = run.measure(benchmark, &mut turn).await;
         run.remove_workers().await;
@@ -72,11 +73,12 @@ pub async fn conduct(
             rates::record(&context, &results).await;
         }
         tracing::info!(benchmark = name, verdict = %results.verdict, "{}", results.headline());
-        run.finish(results, stored.ok())
+        (results, stored.ok())
     };
     let mut finished = None;
     let work = async {
-        let results = work.await;
+        let (results, stored) = work.await;
+        run.reporter.complete(&results, stored);
         // An edit would let anyone choose what a policy's run measures.
         if guard.labels().contains_key(STARTED_BY) && guard.meta().generation == Some(1) {
             let verdicts = NodeVerdict::of_each(&results.nodes, &results.findings, &results.measurements);
@@ -99,11 +101,6 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn finish(&self, results: Results, stored: Option<StoredResults>) -> Results {
-        self.reporter.complete(&results, stored);
-        results
-    }
-
     async fn measure(&self, benchmark: &RailBenchmark, turn: &mut Option<Turn<'a>>) -> Results {
         self.reporter.progress(Phase::Waiting, "choosing its nodes".to_owned());
         let earlier = match earlier::rates(self.context.client.clone(), &benchmark.spec).await {
@@ -183,7 +180,7 @@ impl<'a> Run<'a> {
 
         participants.iter_mut().for_each(Participant::note_hardware);
         let mut nodes: Vec<_> = participants.iter_mut().map(|participant| &mut participant.node).collect();
-        let labels = |name: &str| self.context.fleet.nodes.get(name).map(|node| node.labels().clone());
+        let labels = |name: &str| self.context.fleet.nodes.get(name).map(|node| node.labels.clone());
         let (fabric, unplaced) =
             benchmark.spec.fabric.place(&mut nodes, |name| labels(name).unwrap_or_default());
         findings.extend(unplaced);
@@ -211,7 +208,7 @@ impl<'a> Run<'a> {
         let mut pods = self.context.pods.clone();
         loop {
             let began = Instant::now();
-            let is_there = |name: &String| pods.get(name).is_some_and(|worker| pod::keeps_its_unit(&worker));
+            let is_there = |name: &String| pods.get(name).is_some_and(|worker| worker.keeps_its_unit());
             crews.values_mut().for_each(|crew| crew.rails.retain(|_, worker| is_there(worker)));
             let by_node = crews.iter().flat_map(|(name, crew)| {
                 let occupied = self
@@ -239,9 +236,7 @@ impl<'a> Run<'a> {
     }
 
     async fn remove_workers(&self) {
-        let remove = || async {
-            self.context.pod_api.delete_collection(&DeleteParams::default(), &self.owned()).await
-        };
+        let remove = || async { write::delete_all(&self.context.pod_api, &self.owned()).await };
         // Workers that cannot be removed end by themselves, when their streams do.
         let _ = persist("remove the workers", remove).await;
     }
@@ -258,16 +253,16 @@ impl<'a> Run<'a> {
 
     async fn store(&self, benchmark: &RailBenchmark, results: &Results) -> kube::Result<StoredResults> {
         let api: Api<ConfigMap> = Api::namespaced(self.context.client.clone(), &self.context.namespace);
-        let parts = stored::split(benchmark, &results.to_bytes());
+        let bytes = results.to_bytes();
         let replace = || async {
-            api.delete_collection(&DeleteParams::default(), &self.owned()).await?;
-            for part in &parts {
-                api.create(&PostParams::default(), part).await?;
+            write::delete_all(&api, &self.owned()).await?;
+            let mut names = Vec::new();
+            for part in stored::split(benchmark, &bytes) {
+                names.push(api.create(&PostParams::default(), &part).await?.name_any());
             }
-            Ok(())
+            Ok(names)
         };
-        persist("store the results", replace).await?;
-        let config_maps = parts.iter().map(ResourceExt::name_any).collect();
+        let config_maps = persist("store the results", replace).await?;
         Ok(StoredResults { namespace: self.context.namespace.clone(), config_maps })
     }
 }

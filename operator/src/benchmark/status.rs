@@ -9,6 +9,7 @@ use railkeeper_core::benchmark::Verdict;
 use railkeeper_crds::{
     Phase, RailBenchmark, RailBenchmarkStatus, StoredResults,
     conditions::{self, COMPLETE, PASSED, State},
+    retry::Retry,
 };
 use tokio::{sync::watch, time::sleep};
 
@@ -31,17 +32,19 @@ impl Reporter {
             ..RailBenchmarkStatus::default()
         });
         let writing = async move {
+            let mut retry = Retry::default();
             while changes.changed().await.is_ok() {
                 let status = changes.borrow_and_update().clone();
                 match railkeeper_crds::write::status(&api, &benchmark, &status).await {
                     Ok(()) if status.phase == Phase::Complete => return,
-                    Ok(()) => {}
+                    Ok(()) => retry.note(true),
                     Err(error) => {
                         tracing::warn!(
                             "cannot write the status of RailBenchmark {}: {error}",
                             benchmark.name_any()
                         );
                         changes.mark_changed();
+                        retry.pause().await;
                     }
                 }
                 sleep(BETWEEN_WRITES).await;

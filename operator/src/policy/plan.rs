@@ -2,21 +2,15 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::{api::core::v1::Node, jiff::Timestamp};
-use kube::{
-    Resource, ResourceExt,
-    core::{DeserializeGuard, PartialObjectMeta},
-};
-use railkeeper_crds::{
-    RailNode, RailNodeSpec, RailPolicy, RailPolicyStatus,
-    qualification::{RECORD_ANNOTATION, Standing},
-};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, ResourceExt, core::DeserializeGuard};
+use railkeeper_crds::{RailNode, RailNodeSpec, RailPolicy, RailPolicyStatus, qualification::Standing};
 
 use super::status::{self, Governed, Reach};
-use crate::qualification::Record;
+use crate::{known_node::KnownNode, qualification::Record};
 
 pub struct Seen {
-    pub nodes: Vec<Arc<PartialObjectMeta<Node>>>,
+    pub nodes: Vec<Arc<KnownNode>>,
     pub rail_nodes: Vec<Arc<DeserializeGuard<RailNode>>>,
     pub policies: Vec<Arc<DeserializeGuard<RailPolicy>>>,
 }
@@ -55,7 +49,7 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
         seen.rail_nodes.iter().map(|guard| (guard.name_any(), guard.0.as_ref().ok())).collect();
 
     let mut writes = Vec::new();
-    for node in &seen.nodes {
+    for KnownNode { identity: node, labels, record } in seen.nodes.iter().map(Arc::as_ref) {
         let name = node.name_any();
         let current = rail_nodes.get(&name).copied().flatten();
         // A mistake in a policy must not change what its nodes offer.
@@ -66,13 +60,10 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
             continue;
         }
         // Nor may it let in a new node that the policy would hold back, which would count as serving ever after.
-        if current.is_none()
-            && broken_gates.iter().any(|policy| policy.spec.node_selector.matches(node.labels()))
-        {
+        if current.is_none() && broken_gates.iter().any(|policy| policy.spec.node_selector.matches(labels)) {
             continue;
         }
-        let mut selecting =
-            valid.iter_mut().filter(|(policy, ..)| policy.spec.node_selector.matches(node.labels()));
+        let mut selecting = valid.iter_mut().filter(|(policy, ..)| policy.spec.node_selector.matches(labels));
         let mut is_new = false;
         let wanted = match selecting.next() {
             Some((winner, spec, reach)) => {
@@ -96,10 +87,7 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
             let mut rail_node = RailNode::new(&name, wanted.clone());
             rail_node.metadata.owner_references = Some(owners);
             if current.is_none() {
-                let copy = node
-                    .annotations()
-                    .get(RECORD_ANNOTATION)
-                    .and_then(|text| serde_json::from_str::<Record>(text).ok());
+                let copy = record.as_ref().and_then(|text| serde_json::from_str::<Record>(text).ok());
                 copy.unwrap_or_default().put_into(&mut rail_node.spec);
             }
             // A node that has been serving is never withdrawn. One that offered nothing may have just been labelled.
@@ -134,6 +122,7 @@ pub fn advance(seen: &Seen, default_pools: bool, now: Timestamp) -> Vec<Write> {
 
 #[cfg(test)]
 mod tests {
+    use railkeeper_crds::qualification::RECORD_ANNOTATION;
     use serde_json::{Value, from_value, json};
 
     use super::*;
@@ -150,8 +139,13 @@ mod tests {
         from_value::<Vec<K>>(list).unwrap().into_iter().map(Arc::new).collect()
     }
 
+    fn known(nodes: Value) -> Vec<Arc<KnownNode>> {
+        let nodes: Vec<kube::core::PartialObjectMeta<_>> = from_value(nodes).unwrap();
+        nodes.into_iter().map(|node| Arc::new(node.into())).collect()
+    }
+
     fn seen(nodes: Value, policies: Value) -> Seen {
-        Seen { nodes: objects(nodes), policies: objects(policies), rail_nodes: Vec::new() }
+        Seen { nodes: known(nodes), policies: objects(policies), rail_nodes: Vec::new() }
     }
 
     /// Carries out the writes, as the API server would, until there are no more.

@@ -19,9 +19,7 @@ use kube::{
     runtime::{events::EventType, watcher::Config},
 };
 use railkeeper_core::{benchmark::NodeVerdict, rate::Gbps};
-use railkeeper_crds::{
-    RailBenchmark, RailNode, mirror::Mirror, qualification::RECORD_ANNOTATION, retry::Retry, write,
-};
+use railkeeper_crds::{RailBenchmark, RailNode, mirror::Mirror, retry::Retry, write};
 use serde_json::json;
 use tokio::{
     sync::mpsc,
@@ -196,7 +194,7 @@ impl Controller {
         if !noted(&format!("record the qualification of {name}"), write.await) {
             return false;
         }
-        if let Some(about) = self.fleet.nodes.get(&name).map(|node| node.object_ref(&())) {
+        if let Some(about) = self.fleet.nodes.get(&name).map(|node| node.identity.object_ref(&())) {
             for news in events::between(&Record::of(&node.spec), record) {
                 events::publish(&self.client, &about, news).await;
             }
@@ -253,14 +251,12 @@ impl Controller {
             let Some(node) = self.fleet.nodes.get(&rail_node.name_any()) else { continue };
             let marks =
                 Marks::of(rail_node, rail_node.spec.policy.as_ref().and_then(|policy| rules.get(policy)));
-            let uid = node.uid().unwrap_or_default();
-            let shown = before
-                .remove(&uid)
-                .or_else(|| (!node.annotations().contains_key(RECORD_ANNOTATION)).then(Marks::default));
+            let uid = node.identity.uid().unwrap_or_default();
+            let shown = before.remove(&uid).or_else(|| node.record.is_none().then(Marks::default));
             if shown.as_ref() == Some(&marks) {
                 self.shown.insert(uid, marks);
             } else {
-                changes.push((node.name_any(), uid, marks));
+                changes.push((node.name(), uid, marks));
             }
         }
         let (api, count) = (&Api::<Node>::all(self.client.clone()), changes.len());

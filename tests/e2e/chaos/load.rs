@@ -13,7 +13,8 @@ use serde_json::json;
 
 use super::checker::Checker;
 
-const MOST_JOBS: usize = 4;
+/// Of the lab's four domains, this leaves one for a benchmark.
+const MOST_JOBS: usize = 3;
 const POOLS: [(&str, &str); 3] = [("heavy", "Isolated"), ("fast", "Isolated"), ("nics", "Spread")];
 
 pub struct Load<'a> {
@@ -23,6 +24,8 @@ pub struct Load<'a> {
     benchmark: Option<String>,
     made: usize,
     pub results: usize,
+    /// Those of the results that have a rate.
+    pub measured: usize,
     /// Jobs that the kubelet did not admit, as it may not while an offer changes or the agent is away.
     pub refused: BTreeSet<String>,
 }
@@ -36,6 +39,7 @@ impl<'a> Load<'a> {
             benchmark: None,
             made: 0,
             results: 0,
+            measured: 0,
             refused: BTreeSet::new(),
         }
     }
@@ -57,7 +61,9 @@ impl<'a> Load<'a> {
         if self.benchmark.as_ref().is_none_or(is_complete) {
             self.collect_result();
             let name = self.name("run");
-            benchmark::create(&name, json!({"tests": [{"duration": "1s", "rails": "Together"}]}));
+            // Two nodes may have no plane free in common, but one free domain has two rails.
+            let test = |between| json!({"between": between, "duration": "2s", "rails": "Together"});
+            benchmark::create(&name, json!({"tests": [test("Nodes"), test("Rails")]}));
             self.benchmark = Some(name);
         }
     }
@@ -102,13 +108,16 @@ impl<'a> Load<'a> {
     }
 
     /// Any verdict will do, since the faults were real. But the results must be there, and be that verdict's.
-    fn collect_result(&mut self) {
+    pub fn collect_result(&mut self) {
         let Some(name) = self.benchmark.clone() else { return };
         let status = benchmark::wait(&name);
         eprintln!("{name}: {} {}", status["verdict"], status["message"]);
         if status["results"].is_object() || !each(&status["rails"]).is_empty() {
-            assert_eq!(benchmark::report(&name)["verdict"], status["verdict"]);
+            let report = benchmark::report(&name);
+            assert_eq!(report["verdict"], status["verdict"]);
             self.results += 1;
+            self.measured +=
+                usize::from(each(&report["measurements"]).iter().any(|it| it["flows"][0].is_object()));
         }
         self.delete_benchmark();
     }

@@ -23,6 +23,7 @@ use self::{
     load::Load,
 };
 
+const FAULTS_PER_RESULT: u64 = 10;
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 #[test]
@@ -41,6 +42,7 @@ fn run(kinds: &[Fault], count: u64) {
     let (seed, count) = (setting("CHAOS_SEED", 1), setting("CHAOS_FAULTS", count));
     eprintln!("CHAOS_SEED={seed}");
     cluster::reset();
+    lab::fault("join on");
     let nodes = lab::run("kubectl get nodes -o jsonpath={.items[*].metadata.name}");
     let checker = &Mutex::new(Checker::default());
     let mut load = Load::new(checker);
@@ -64,7 +66,7 @@ fn run(kinds: &[Fault], count: u64) {
         let mut random = Rng::with_seed(seed);
         // Dealt like cards, so that every kind has its turn.
         let mut deck = Vec::new();
-        for _ in 0..count {
+        for struck in 1..=count {
             if deck.is_empty() {
                 deck = kinds.to_vec();
                 random.shuffle(&mut deck);
@@ -72,6 +74,10 @@ fn run(kinds: &[Fault], count: u64) {
             load.stir(&mut random);
             thread::sleep(Duration::from_millis(random.u64(..2000)));
             deck.pop().unwrap().strike(&mut random, &mut load);
+            // Faults come faster than benchmarks end, so most would be deleted before they had a result to lose.
+            if struck % FAULTS_PER_RESULT == 0 {
+                load.collect_result();
+            }
             let violations = checker.lock().unwrap().violations.clone();
             assert!(violations.is_empty(), "{violations:#?}");
         }
@@ -81,10 +87,12 @@ fn run(kinds: &[Fault], count: u64) {
 
     let checker = checker.lock().unwrap();
     assert!(checker.violations.is_empty(), "{:#?}", checker.violations);
+    assert!(load.measured > 0 || count < 5 * FAULTS_PER_RESULT, "no benchmark had a rate to lose");
     eprintln!(
-        "{count} faults, {} looks, {} results read; of the jobs, {} ran, {} were lost to reboots and {} were not admitted",
+        "{count} faults, {} looks, {} results read, {} of them with rates; of the jobs, {} ran, {} were lost to reboots and {} were not admitted",
         checker.looks,
         load.results,
+        load.measured,
         checker.seen.len(),
         checker.lost_to_reboots.len(),
         load.refused.difference(&checker.lost_to_reboots).count(),

@@ -96,7 +96,7 @@ pub fn fleet(count: usize, name: impl Fn(usize) -> String) -> Results {
     let wiring = Wiring { labels: vec!["leaf".into(), "spine".into()], ..Wiring::default() };
     results.fabric = wiring.place(&mut results.nodes.iter_mut().collect::<Vec<_>>(), labels).0;
 
-    let site = |node: usize, plane: usize| Site { node: name(node), rail: format!("mlx5_{plane}:1") };
+    let site = |node: usize, plane: usize| Site::new(name(node), format!("mlx5_{plane}:1"));
     let pair = |from, to, plane| Pair { from: site(from, plane), to: site(to, plane) };
     let is_slow = |node: usize, plane| node % 97 == 1 && plane == 3;
     let rate = |from, to, plane| match is_slow(from, plane) || is_slow(to, plane) {
@@ -124,7 +124,7 @@ pub fn fleet(count: usize, name: impl Fn(usize) -> String) -> Results {
         }
         let mut timed = step(1, Grouping::Solo, Size(2), vec![(pair(from, to, 0), 0.0)]);
         let median = if from / per_leaf == to / per_leaf { 1.6 } else { 2.4 };
-        timed.flows[0].latency = Some(Latency {
+        timed.flows[0].latency = Some(Box::new(Latency {
             samples: 9000,
             min: 1.5,
             median,
@@ -132,7 +132,7 @@ pub fn fleet(count: usize, name: impl Fn(usize) -> String) -> Results {
             p999: 4.0,
             max: 9.0,
             uncertainty: 0.0,
-        });
+        }));
         taken.push(timed);
     }
     for (from, bytes) in
@@ -173,7 +173,7 @@ pub fn fleet(count: usize, name: impl Fn(usize) -> String) -> Results {
         }
     };
     soak.flows[0].series = Series((0..60).map(point).collect());
-    soak.flows[0].swing = soak.flows[0].series.swing();
+    soak.flows[0].swing = soak.flows[0].series.swing().map(Box::new);
     taken.extend([soak, step(3, Grouping::Solo, size, vec![(pair(0, 1, 1), 393.0)])]);
     let message = format!("{} swings between 392 Gb/s and 90.0 Gb/s. Look for congestion", pair(0, 1, 0));
     findings.push(Finding::new(Severity::Failure, Cause::Unstable, message).between(&pair(0, 1, 0)));

@@ -38,7 +38,7 @@ impl Suspects {
         for Finding { node, rails, .. } in
             inspection::findings(inquiry.fleet).into_iter().filter(Finding::is_blame)
         {
-            let sites = rails.into_iter().filter_map(|rail| Some(Site { node: node.clone()?, rail }));
+            let sites = rails.into_iter().filter_map(|rail| Some(Site::new(node.clone()?, rail)));
             suspects.broken.extend(sites.map(|site| (site, None)));
         }
         for (site, finding) in inquiry.cases.iter().flat_map(evidence::local) {

@@ -93,7 +93,7 @@ fn a_rail_that_swings_is_blamed_only_after_long_looks() {
     let swing = |flow: &mut Flow| {
         if touches(&flow.pair, "a 0") {
             flow.series = series(8.0, |at| if at % 4.0 < 2.0 { 750_000.0 } else { 75_000.0 });
-            flow.swing = flow.series.swing();
+            flow.swing = flow.series.swing().map(Box::new);
             // The dips delay packets past their timeout, and lose none.
             let read = |retransmissions| Counters { retransmissions, gaps: Some(0), ..Counters::default() };
             flow.counters =

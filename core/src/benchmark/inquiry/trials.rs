@@ -33,7 +33,7 @@ pub type Role = usize;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Trial {
-    partner: usize,
+    partner: u32,
     pub size: Size,
     pub grade: Grade,
     pub is_alone: bool,
@@ -75,7 +75,7 @@ impl Trials {
             for role in 0..2 {
                 let (is_alone, is_retest) = (is_alone || is_cut, !step.purpose.is_planned());
                 self.rails[ends[role]].1[role].push(Trial {
-                    partner: ends[1 - role],
+                    partner: ends[1 - role] as u32,
                     size: step.size,
                     grade,
                     is_alone,
@@ -103,7 +103,7 @@ impl Trials {
         trials
             .iter()
             .filter(move |trial| trial.size == size)
-            .map(|trial| (&self.rails[trial.partner].0, *trial))
+            .map(|trial| (&self.rails[trial.partner as usize].0, *trial))
     }
 
     /// The best that a pair has done alone.

@@ -106,7 +106,7 @@ fn a_rail_that_swings_is_unstable_and_has_no_average() {
     let mut measurements = with_slow_a1(&nodes, 217.0);
     let flow = &mut measurements[1].flows[0];
     flow.series = series(8.0, |at| if at % 4.0 < 2.0 { 750_000.0 } else { 75_000.0 });
-    flow.swing = flow.series.swing();
+    flow.swing = flow.series.swing().map(Box::new);
     assert_eq!(complaints(&nodes, &measurements), [(Failure, Unstable, "a1".into())]);
     let message = &findings(&Test::default(), &nodes, &measurements)[0].message;
     assert!(message.contains("393 Gb/s and 39.3 Gb/s (10%): it fell 2 times in 8 s"), "{message}");

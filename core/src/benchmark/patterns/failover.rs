@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn only_a_rail_that_others_stood_in_for_proves_failover() {
-        let site = |node: &str| Site { node: node.into(), rail: "0".into() };
+        let site = |node: &str| Site::new(node, "0");
         let severity = |until, stall_seconds| {
             let outages =
                 vec![Outage { pair: Pair { from: site("a"), to: site("b") }, at: 1.0, until, resent: 4 }];

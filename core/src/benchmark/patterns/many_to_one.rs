@@ -152,7 +152,7 @@ mod tests {
     use crate::benchmark::{Pair, Role};
 
     fn figures(accesses: [u64; 2], found: Effects) -> Result<Figures, Fault> {
-        let site = |node: &str| Site { node: node.into(), rail: "0".into() };
+        let site = |node: &str| Site::new(node, "0");
         let seats = ["a", "b"].map(|node| Seat {
             role: Role::Initiator,
             part: Part::Origins(Default::default()),

@@ -1,6 +1,6 @@
 //! The figures of a ring on each plane, in which every node sends to the next at once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -44,15 +44,17 @@ impl Figures {
     }
 
     /// What the hardware should give a link, while the other rails of its domains are in the ring too.
-    fn expected(&self, pair: &Pair, fleet: &Fleet) -> Option<Gbps> {
-        let limit = |site: &Site| {
+    fn expected(&self, fleet: &Fleet) -> impl Fn(&Pair) -> Option<Gbps> {
+        let mut sharers = BTreeMap::<_, f64>::new();
+        for link in &self.links {
+            *sharers.entry(fleet.domain(&link.pair.from)).or_default() += 1.0;
+        }
+        let limit = move |site: &Site| {
             let rail = fleet.rail(site)?;
-            let here = self.links.iter().map(|link| &link.pair.from).filter(|other| other.node == site.node);
-            let sharers = here.filter(|other| fleet.domain(other) == fleet.domain(site)).count();
-            let share = Gbps(rail.uplink.or(rail.expected)?.0 / sharers as f64);
+            let share = Gbps(rail.uplink.or(rail.expected)?.0 / sharers.get(&fleet.domain(site))?);
             Some(rail.expected.map_or(share, |own| own.min(share)))
         };
-        pair.ends().into_iter().filter_map(limit).reduce(Gbps::min)
+        move |pair| pair.ends().into_iter().filter_map(&limit).reduce(Gbps::min)
     }
 
     pub(super) fn findings(&self, test: &Test, fleet: &Fleet) -> Vec<Finding> {
@@ -69,10 +71,10 @@ impl Figures {
 
     pub fn slow_links(&self, test: &Test, fleet: &Fleet) -> Vec<Finding> {
         let Some(median) = self.median() else { return Vec::new() };
-        let unhindered = Yardstick::applies(test, test.sizes()[0]);
+        let (unhindered, expected) = (Yardstick::applies(test, test.sizes()[0]), self.expected(fleet));
         let slow = |link: &Flow| {
             let falls_short = |of: &Gbps| link.gbps.0 < PASS * of.0;
-            let (severity, yardstick, name) = match self.expected(&link.pair, fleet).filter(falls_short) {
+            let (severity, yardstick, name) = match expected(&link.pair).filter(falls_short) {
                 Some(expected) if unhindered => (Severity::Failure, expected, "expected"),
                 _ => (Severity::Warning, Some(median).filter(falls_short)?, "median"),
             };
@@ -99,7 +101,7 @@ impl Figures {
 #[cfg(test)]
 mod tests {
     use super::{super::plan, *};
-    use crate::benchmark::{Outcome, testing::node};
+    use crate::benchmark::{Outcome, Size, testing::node};
 
     #[test]
     fn the_slowest_link_sets_the_bus_bandwidth_and_is_named() {
@@ -124,6 +126,12 @@ mod tests {
             worst
                 .message
                 .starts_with("d 2 to a 2 holds its ring to 75.0 Gb/s, where the expected rate is 200")
+        );
+        let small = Test { message_size: Some(Size(64)), ..test.clone() };
+        assert_eq!(
+            hobbled.findings(&small, &fleet)[0].severity,
+            Severity::Warning,
+            "line rate is not expected"
         );
     }
 }

@@ -187,7 +187,7 @@ mod tests {
     fn a_cliff_is_a_fall_that_lasts() {
         let edge = |rates: &[f64]| {
             let figures = |rate: &f64| {
-                let site = Site { node: "a".into(), rail: "0".into() };
+                let site = Site::new("a", "0");
                 let end = Outcome { messages_per_second: *rate, uncertainty: 0.01, ..Outcome::default() };
                 let flow =
                     Flow::of(Pair { from: site.clone(), to: site }, Size(1), &[(end.clone(), end)]).unwrap();

@@ -33,6 +33,13 @@ fn name(number: usize) -> String {
     format!("node-{number:05}")
 }
 
+/// The client closes while its runtime shuts down, and then a write is of no interest.
+fn check<T>(written: kube::Result<T>) {
+    if !matches!(written, Err(kube::Error::Service(_))) {
+        written.unwrap();
+    }
+}
+
 pub async fn create(client: Client, count: usize) {
     let api: &Api<Node> = &Api::all(client);
     let create = |number| async move {
@@ -53,7 +60,7 @@ pub async fn beat(client: Client, count: usize) {
         beats.tick().await;
         let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": Timestamp::now()});
         let patch = Patch::Strategic(json!({"status": {"conditions": [ready]}}));
-        api.patch_status(&name(number), &PatchParams::default(), &patch).await.unwrap();
+        check(api.patch_status(&name(number), &PatchParams::default(), &patch).await);
     }
 }
 
@@ -91,7 +98,7 @@ pub async fn answer(client: Client) {
                     conditions: conditions::stamp(states, &[], generation, Timestamp::UNIX_EPOCH),
                     report: report(&node.spec.pools),
                 };
-                railkeeper_crds::write::status(api, &node, &status).await.unwrap();
+                check(railkeeper_crds::write::status(api, &node, &status).await);
             }
         };
         stream::iter(0..due.len()).for_each_concurrent(AT_ONCE, write).await;

@@ -73,7 +73,7 @@ impl Plane {
         plane
     }
 
-    /// With the account, and the workers' pod, that the chart gives it.
+    /// With the account and the workers' pod that the chart gives it, and containerd's soft limit of open files.
     pub fn start_operator(&mut self) {
         let token = self.run("kubectl create token railkeeper-operator -n railkeeper --duration=24h");
         self.write_kubeconfig("operator", &token);
@@ -84,7 +84,7 @@ impl Plane {
         self.spawn(
             "operator",
             &format!(
-                "env KUBECONFIG=operator \"$RAILKEEPER\" operator --namespace railkeeper --pod scale \
+                "prlimit --nofile=1024: env KUBECONFIG=operator \"$RAILKEEPER\" operator --namespace railkeeper --pod scale \
              --address 127.0.0.1 --port {} --probe-port 0 --worker-pod \"$(cat worker.json)\"",
                 free_port()
             ),

@@ -18,7 +18,7 @@ use railkeeper_bench::wire::{
 };
 use railkeeper_core::{
     allocation::NodeReport,
-    benchmark::{Outcome, Traffic, cores::Cpu},
+    benchmark::{Outcome, Poller, Traffic, cores::Cpu, series::Recorder},
     pool::Pool,
 };
 use serde_json::{Value, from_value, json};
@@ -30,6 +30,7 @@ use tonic::{
 };
 
 const OPERATOR: &str = "railkeeper-operator";
+const POINTS: f64 = 12.0;
 
 /// Stands in for the scheduler and the kubelets: a node's workers get its domains in turn.
 pub async fn run(client: Client) {
@@ -80,19 +81,31 @@ impl Unit {
             Order::Finish(_) => {
                 let traffic: Traffic = wire::decode(&step.traffic).unwrap();
                 let gbps = self.rail_gbps.min(self.uplink_gbps / step.ends.len() as f64);
-                let outcome = |end: &wire::End| {
-                    let messages_per_second = gbps / traffic.size.at(1.0).0;
-                    let mut outcome =
-                        Outcome { messages_per_second, messages: Some(1), ..Outcome::default() };
-                    outcome.poller.cpu = end.cpu;
-                    outcome
-                };
+                let outcome = |end: &wire::End| outcome(end, gbps / traffic.size.at(1.0).0);
                 let mut finished = wire::Finished::default();
                 finished.outcomes.extend(wire::encode(&step.ends.iter().map(outcome).collect::<Vec<_>>()));
                 Report::Finished(finished)
             }
             _ => Report::Reached(wire::Reached::default()),
         }
+    }
+}
+
+/// Real figures are noisy, and so take more room to keep and to store than round ones.
+fn outcome(end: &wire::End, rate: f64) -> Outcome {
+    let near = |figure: f64| figure * (1.0 - fastrand::f64() / 100.0);
+    let (messages_per_second, seconds) = (near(rate), near(0.25));
+    let mut series = Recorder::default();
+    for point in (1..=POINTS as u32).map(f64::from) {
+        series.record(seconds * near(point / POINTS), near(rate * seconds / POINTS) as u64);
+    }
+    Outcome {
+        poller: Poller { cpu: end.cpu, memory_numa: None, seconds, off_cpu_seconds: fastrand::f64() / 1e4 },
+        port_mtu: 4096,
+        messages_per_second,
+        uncertainty: fastrand::f64() / 200.0,
+        series: series.finish(),
+        ..Outcome::default()
     }
 }
 
