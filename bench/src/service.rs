@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, fmt, pin::Pin, time::Duration};
 
-use futures::{Stream, StreamExt, stream::BoxStream};
+use futures::{
+    Stream, StreamExt,
+    channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
+    stream::BoxStream,
+};
 use railkeeper_core::benchmark::{Fault, Hardware, Node, cores::Cpu};
 use tokio::{sync::mpsc, time::timeout};
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::wire::{
@@ -26,7 +29,8 @@ pub struct Worker {
     node: Option<Node>,
     pub(crate) hardware: BTreeMap<String, Hardware>,
     pub(crate) cpus: Vec<Cpu>,
-    pub(crate) orders: mpsc::UnboundedSender<Order>,
+    /// Tokio's channel would keep room for 64 orders, which is 8 KiB for each of thousands of workers.
+    pub(crate) orders: UnboundedSender<Order>,
     pub(crate) reports: Reports,
     /// Why it is of no further use.
     pub(crate) lost: Option<Fault>,
@@ -35,9 +39,7 @@ pub struct Worker {
 
 impl Worker {
     /// Waits for a worker's first message. Gives its handle, and the orders to send to it.
-    pub(crate) async fn greet(
-        mut reports: Reports,
-    ) -> Result<(Self, UnboundedReceiverStream<Order>), Status> {
+    pub(crate) async fn greet(mut reports: Reports) -> Result<(Self, UnboundedReceiver<Order>), Status> {
         let first = timeout(HELLO_DEADLINE, reports.next()).await.ok().flatten().transpose()?;
         let Some(report::Kind::Hello(hello)) = first.and_then(|report| report.kind) else {
             return Err(Status::invalid_argument("a worker must begin by saying hello"));
@@ -50,7 +52,7 @@ impl Worker {
             )));
         }
         let invalid = |fault: Fault| Status::invalid_argument(fault.message);
-        let (orders, to_send) = mpsc::unbounded_channel();
+        let (orders, to_send) = unbounded();
         let worker = Self {
             rails: hello.rails,
             node: hello.node.map(|node| wire::decode(&node)).transpose().map_err(invalid)?,
@@ -61,7 +63,7 @@ impl Worker {
             lost: None,
             heeds_other_traffic: true,
         };
-        Ok((worker, to_send.into()))
+        Ok((worker, to_send))
     }
 
     /// The rails that it was given, such as `mlx5_0:1`.

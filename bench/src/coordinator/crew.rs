@@ -56,7 +56,7 @@ impl<'a> Crew<'a> {
     /// A worker that has gone shows up in [`Self::hear`].
     pub fn tell(&mut self, member: Member, kind: order::Kind) {
         self.heard.entry(member).or_insert_with(Instant::now);
-        _ = self.members[member].1.orders.send(Order { step: self.attempt, kind: Some(kind) });
+        _ = self.members[member].1.orders.unbounded_send(Order { step: self.attempt, kind: Some(kind) });
     }
 
     /// Stops listening to a worker whose part in the attempt is over.
@@ -73,7 +73,7 @@ impl<'a> Crew<'a> {
     pub fn dismiss(&mut self, member: Member, why: &str) -> Fault {
         self.excuse(member);
         let worker = &mut self.members[member].1;
-        worker.orders = tokio::sync::mpsc::unbounded_channel().0;
+        worker.orders.close_channel();
         worker.lost.get_or_insert_with(|| Fault::new(Cause::WorkerLost, format!("its worker {why}"))).clone()
     }
 

@@ -1,7 +1,7 @@
 //! The engine beside Debian's perftest, in turn on the same rail. `CASE=TEXT` runs the cases that have
 //! that text in their names.
 
-use std::{env, process::Command, thread};
+use std::{cell::RefCell, env, process::Command, thread};
 
 use railkeeper_tests::{
     cluster::each,
@@ -106,22 +106,23 @@ fn timed(listener: &str, client: &str) -> (String, f64) {
     })
 }
 
-/// The figure in one column of perftest's table, and the seconds that it took.
-fn perftest(command: &str, column: usize) -> (f64, f64) {
+/// The first five columns of perftest's table, and the seconds that it took.
+fn perftest(command: &str) -> ([f64; 5], f64) {
     let command = format!("timeout 100 {command} -d rxe0 -x 1 -F --report_gbits");
     let attempt = |_| {
         let (printed, seconds) = timed(&command, &format!("{command} {LISTENER}"));
         let figures = printed.lines().skip_while(|line| !line.contains("#bytes")).nth(1)?;
-        let figure: f64 = figures.split_whitespace().nth(column)?.parse().ok()?;
+        let figures: Vec<f64> = figures.split_whitespace().map_while(|word| word.parse().ok()).collect();
+        let figures = *figures.first_chunk::<5>()?;
         // Now and then it fails to calibrate its clock, and prints 0 or infinity.
-        (figure > 0.0 && figure.is_finite()).then_some((figure, seconds))
+        (figures[4] > 0.0 && figures[4].is_finite()).then_some((figures, seconds))
     };
     (0..6).find_map(attempt).unwrap_or_else(|| panic!("`{command}` gave no figure"))
 }
 
 /// Its message rate has more digits than its bandwidth.
 fn their_rate(command: &str) -> f64 {
-    perftest(command, 4).0 * 1e6
+    perftest(command).0[4] * 1e6
 }
 
 fn bandwidth(name: &str, operation: &str, bytes: u32) -> Vec<Row> {
@@ -149,24 +150,34 @@ fn message_rate(name: &str) -> Vec<Row> {
 fn latency(name: &str, operation: &str) -> Vec<Row> {
     let compare = |(manner, pin, our_flag, their_flag): (&str, &str, &str, &str)| {
         let flags = format!("-d rxe0 --operation {operation} --measure latency -n 200 {our_flag}");
+        let fastest = [(); 2].map(|()| RefCell::new(Vec::new()));
         let ours = || {
             let run =
                 Run::of(&format!("{pin} {BENCH} {flags}"), &format!("{pin} {}", engine::client(&flags)));
-            number(&run.flows().first().unwrap_or_else(|| panic!("{run:#?}"))["latency"]["median"])
+            let latency = &run.flows().first().copied().unwrap_or_else(|| panic!("{run:#?}"))["latency"];
+            fastest[0].borrow_mut().push(number(&latency["min"]));
+            number(&latency["median"])
         };
-        let theirs = || perftest(&format!("{pin} ib_{operation}_lat -n 200 {their_flag}"), 4).0;
+        let theirs = || {
+            let [_, _, min, _, median] = perftest(&format!("{pin} ib_{operation}_lat -n 200 {their_flag}")).0;
+            fastest[1].borrow_mut().push(min);
+            median
+        };
         let name = format!("{name}, {manner}");
         let samples = in_turn(&name, &[&ours, &theirs]);
-        row(&name, "µs, median", &samples[0], &samples[1], Goal::NoHigher)
+        let fastest = fastest.map(|samples| Samples(samples.into_inner()));
+        [
+            row(&name, "µs, median", &samples[0], &samples[1], Goal::NoHigher),
+            row(&name, "µs, fastest trip", &fastest[0], &fastest[1], Goal::NoHigher),
+        ]
     };
-    // Soft-RoCE does its work on the CPU that takes the NIC's interrupts, and a thread that spins there
-    // holds it up. That is the one beside the NIC, which railkeeper chooses. CPU 0 takes none of them.
-    let second = match operation {
-        // ib_write_lat cannot sleep.
-        "write" => ("polling, both on CPU 0", "taskset -c 0", "--poll", ""),
-        _ => ("events", "", "-e", "-e"),
-    };
-    [("polling", "", "--poll", ""), second].map(compare).into()
+    let mut manners = vec![("polling", "", "--poll", "")];
+    // Where both ends spin, the CPU matters. Soft-RoCE does its work on the one that takes the NIC's
+    // interrupts. That is beside the NIC, so railkeeper chooses it, and perftest goes where it is put.
+    manners.extend((operation != "read").then_some(("polling, both on CPU 0", "taskset -c 0", "--poll", "")));
+    // ib_write_lat cannot sleep.
+    manners.extend((operation != "write").then_some(("events", "", "-e", "-e")));
+    manners.into_iter().flat_map(compare).collect()
 }
 
 fn time_to_a_figure(name: &str) -> Vec<Row> {
@@ -179,7 +190,7 @@ fn time_to_a_figure(name: &str) -> Vec<Row> {
         whole.push(seconds);
         sending.push(number(&each(&flow["pollers"])[0]["seconds"]));
         errors.push(100.0 * (number(&flow["gbps"]) / long_run - 1.0).abs());
-        theirs.push(perftest("ib_write_bw -D 5", 4).1);
+        theirs.push(perftest("ib_write_bw -D 5").1);
     }
     println!(
         "{name}: {whole:.2?} s, of which {sending:.2?} sending, {errors:.2?}% off; perftest {theirs:.2?} s"

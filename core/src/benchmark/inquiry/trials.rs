@@ -34,7 +34,6 @@ pub type Role = usize;
 #[derive(Debug, Clone, Copy)]
 pub struct Trial {
     partner: u32,
-    pub size: Size,
     pub grade: Grade,
     pub is_alone: bool,
     pub is_retest: bool,
@@ -43,8 +42,10 @@ pub struct Trial {
 #[derive(Debug, Default)]
 pub struct Trials {
     numbers: HashMap<Site, usize>,
-    /// By number: each rail, and its trials in each role.
-    rails: Vec<(Site, [Vec<Trial>; 2])>,
+    /// By number.
+    rails: Vec<Site>,
+    /// By the rail's number.
+    trials: HashMap<(usize, Role, Size), Vec<Trial>>,
     senders: BTreeSet<usize>,
     /// The switches between which some pair has reached its full rate.
     open_paths: BTreeSet<[String; 2]>,
@@ -74,9 +75,8 @@ impl Trials {
                 .is_some_and(|sign| matches!(sign.finding.cause, Cause::Unreachable | Cause::Corruption));
             for role in 0..2 {
                 let (is_alone, is_retest) = (is_alone || is_cut, !step.purpose.is_planned());
-                self.rails[ends[role]].1[role].push(Trial {
+                self.trials.entry((ends[role], role, step.size)).or_default().push(Trial {
                     partner: ends[1 - role] as u32,
-                    size: step.size,
                     grade,
                     is_alone,
                     is_retest,
@@ -92,18 +92,15 @@ impl Trials {
     fn number(&mut self, site: &Site) -> usize {
         self.numbers.get(site).copied().unwrap_or_else(|| {
             self.numbers.insert(site.clone(), self.rails.len());
-            self.rails.push((site.clone(), Default::default()));
+            self.rails.push(site.clone());
             self.rails.len() - 1
         })
     }
 
     /// A rail's trials in one role and at one size, each with its partner.
     pub fn of(&self, site: &Site, role: Role, size: Size) -> impl Iterator<Item = (&Site, Trial)> + use<'_> {
-        let trials = self.numbers.get(site).map_or(&[][..], |number| &self.rails[*number].1[role]);
-        trials
-            .iter()
-            .filter(move |trial| trial.size == size)
-            .map(|trial| (&self.rails[trial.partner as usize].0, *trial))
+        let trials = self.numbers.get(site).and_then(|number| self.trials.get(&(*number, role, size)));
+        trials.into_iter().flatten().map(|trial| (&self.rails[trial.partner as usize], *trial))
     }
 
     /// The best that a pair has done alone.

@@ -1,7 +1,10 @@
 //! Simulated workers. Each dials the operator as its pod would, over TLS and with the pod's own token, and
 //! reports the rates that its hardware should reach without sending a byte.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::StreamExt;
 use k8s_openapi::api::{
@@ -31,6 +34,8 @@ use tonic::{
 
 const OPERATOR: &str = "railkeeper-operator";
 const POINTS: f64 = 12.0;
+/// No kubelet is quicker. The operator lets a worker in only once it has heard that its pod was created.
+const POD_STARTS_IN: Duration = Duration::from_secs(1);
 
 /// Stands in for the scheduler and the kubelets: a node's workers get its domains in turn.
 pub async fn run(client: Client) {
@@ -119,6 +124,7 @@ async fn token(client: Client, pod: &Pod) -> String {
 }
 
 async fn work(client: Client, pod: Pod, unit: Unit) {
+    tokio::time::sleep(POD_STARTS_IN).await;
     let container = json!(pod)["spec"]["containers"][0].take();
     let find = |list: &str, is_it: &dyn Fn(&Value) -> bool| {
         container[list].as_array().unwrap().iter().find(|entry| is_it(entry)).unwrap().clone()
