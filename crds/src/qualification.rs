@@ -130,6 +130,11 @@ impl Qualification {
             }
             crontab(schedule).map_err(|error| format!("{BAD_SCHEDULE}: {error}"))?;
         }
+        if self.template.0.node_selector != Default::default() || !self.template.0.node_names.is_empty() {
+            return Err(
+                "qualification.template cannot choose nodes: use the policy's own nodeSelector".to_owned()
+            );
+        }
         self.template.0.check()
     }
 

@@ -19,6 +19,7 @@ use tokio::{
 use super::{
     Context, additions,
     door::Lobby,
+    persist::is_refusal,
     plan::{Crew, Order},
     pod,
     status::Reporter,
@@ -168,8 +169,14 @@ impl Seat {
                 context.door.expect(uid.clone(), lobby.clone());
                 self.pod = Some((pod.name_any(), uid));
             }
-            Err(error) => self.try_again(format!("its pod cannot be created: {error}"), Instant::now()),
+            Err(error) => self.note_failure_to_create(&error),
         }
+    }
+
+    /// While the API server is away, only the run's patience limits the attempts.
+    fn note_failure_to_create(&mut self, error: &anyhow::Error) {
+        self.attempts -= u32::from(error.downcast_ref().is_some_and(|error| !is_refusal(error)));
+        self.try_again(format!("its pod cannot be created: {error}"), Instant::now());
     }
 
     fn follow(&mut self, pod: &WorkerPod, is_on_offer: bool, now: Instant) {
@@ -197,5 +204,27 @@ impl Seat {
     fn try_again(&mut self, trouble: String, now: Instant) {
         (self.trouble, self.pod, self.stuck_since) = (trouble, None, Some(now));
         self.is_given_up = self.attempts >= MOST_ATTEMPTS;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+
+    use super::*;
+
+    #[test]
+    fn refusals_use_up_a_workers_attempts_and_an_outage_does_not() {
+        let gives_up_at = |code| {
+            let mut seat = Seat::new(Order::default());
+            for _ in 0..MOST_ATTEMPTS {
+                seat.attempts += 1;
+                seat.note_failure_to_create(
+                    &kube::Error::Api(Status::failure("", "").with_code(code).boxed()).into(),
+                );
+            }
+            seat.is_given_up
+        };
+        assert_eq!([403, 500].map(gives_up_at), [true, false]);
     }
 }

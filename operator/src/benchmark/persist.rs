@@ -18,13 +18,17 @@ pub async fn persist<T, F: Future<Output = kube::Result<T>>>(
         };
         tracing::warn!("cannot {what}: {error}");
         // An API server that has just started refuses everyone for a moment.
-        refusals +=
-            u32::from(matches!(&error, kube::Error::Api(status) if status.code < 500 && status.code != 429));
+        refusals += u32::from(is_refusal(&error));
         if refusals == MOST_REFUSALS {
             return Err(error);
         }
         retry.pause().await;
     }
+}
+
+/// As against an API server that is away or overloaded.
+pub fn is_refusal(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code < 500 && status.code != 429)
 }
 
 #[cfg(test)]

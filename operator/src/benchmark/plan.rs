@@ -11,6 +11,7 @@ use railkeeper_core::{
 
 /// One worker that a node should run.
 #[derive(Debug, Clone, PartialEq)]
+#[cfg_attr(test, derive(Default))]
 pub struct Order {
     pub node: String,
     pub resource: String,

@@ -36,6 +36,8 @@ use crate::qualification::{Finished, STARTED_BY};
 
 /// A node that is down never confirms that its workers have gone.
 const WORKERS_GO_WITHIN: Duration = Duration::from_secs(60);
+/// A look at each change would be thousands of looks at thousands of pods.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 /// Whether it ends or is cancelled, it leaves no worker behind.
 pub async fn conduct(
@@ -242,10 +244,9 @@ impl<'a> Run<'a> {
     }
 
     async fn wait_until_workers_are_gone(&self) {
-        let mut pods = self.context.pods.clone();
         let gone = async {
-            while pods.all().iter().any(|pod| pod.labels().get(OWNER_LABEL) == Some(&self.uid)) {
-                pods.changed().await;
+            while self.context.pods.all().iter().any(|pod| pod.labels().get(OWNER_LABEL) == Some(&self.uid)) {
+                sleep(BETWEEN_LOOKS).await;
             }
         };
         let _ = timeout(WORKERS_GO_WITHIN, gone).await;

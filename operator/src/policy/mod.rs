@@ -28,6 +28,8 @@ use crate::{Fleet, WRITES_AT_ONCE};
 
 /// Lets a burst of changes, our own included, arrive before the next pass.
 const BETWEEN_PASSES: Duration = Duration::from_millis(200);
+/// Any change starts a pass, which repeats what failed. In a busy fleet, this is what limits those repeats.
+const AFTER_EACH_FAILURE: Duration = Duration::from_millis(10);
 
 pub async fn run(client: Client, mut fleet: Fleet, default_pools: bool) -> Infallible {
     let policy_api: Api<DeserializeGuard<RailPolicy>> = Api::all(client.clone());
@@ -49,17 +51,17 @@ pub async fn run(client: Client, mut fleet: Fleet, default_pools: bool) -> Infal
             let before = rail_node_of(&write).map(|name| (version_of(&name), name));
             apply(&node_api, &policy_api, write).map(|is_written| (is_written, before))
         });
-        let (mut outcomes, mut all_written) = (outcomes.buffer_unordered(WRITES_AT_ONCE), true);
+        let (mut outcomes, mut failures) = (outcomes.buffer_unordered(WRITES_AT_ONCE), 0);
         while let Some((is_written, before)) = outcomes.next().await {
-            all_written &= is_written;
+            failures += u32::from(!is_written);
             if let Some((version, name)) = before.filter(|_| is_written) {
                 pending.add(name, version, Instant::now());
             }
         }
         drop(outcomes);
-        retry.note(all_written);
+        retry.note(failures == 0);
 
-        sleep(BETWEEN_PASSES).await;
+        sleep(BETWEEN_PASSES + failures * AFTER_EACH_FAILURE).await;
         tokio::select! {
             () = fleet.nodes.changed() => {}
             () = fleet.rail_nodes.changed() => {}

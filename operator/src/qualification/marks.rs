@@ -99,8 +99,13 @@ impl Marks {
     }
 
     pub async fn show(&self, api: &Api<Node>, name: &str) -> kube::Result<()> {
-        let Some(node) = api.get_opt(name).await? else { return Ok(()) };
-        let ([patch, status], parameters) = (self.patches(&node, Timestamp::now()), PatchParams::default());
+        let Some(mut node) = api.get_opt(name).await? else { return Ok(()) };
+        let (now, parameters) = (Timestamp::now(), PatchParams::default());
+        // Only the record says that a Node has marks to remove, so it comes first and goes last.
+        if let (None, [_, Some(status)]) = (&self.record, self.patches(&node, now)) {
+            node = api.patch_status(name, &parameters, &Patch::Strategic(status)).await?;
+        }
+        let [patch, status] = self.patches(&node, now);
         if let Some(patch) = patch {
             api.patch_metadata(name, &parameters, &Patch::Merge(patch)).await?;
         }

@@ -23,10 +23,14 @@ use super::record::{Outcome, Record};
 
 /// Marks the benchmarks that policies start. It proves nothing: anyone could set it.
 pub const STARTED_BY: &str = "railkeeper.dev/started-by-policy";
+/// For each policy.
 const RUNS_AT_ONCE: usize = 4;
-/// Each node has a worker for each domain, and the operator a connection to each worker.
 const NODES_IN_A_RUN: usize = 250;
+/// For all policies together. Each node has a worker for each domain, and the operator a connection to each.
+const NODES_AT_ONCE: usize = 1000;
 const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
+/// A verdict is acted on once the workers have gone, and only if its benchmark is still there.
+const KEPT_AT_LEAST: Duration = Duration::from_secs(300);
 const FIRST_WAIT: Duration = Duration::from_secs(30);
 const WAIT_TO_LEARN: Duration = Duration::from_secs(5);
 /// While hardware is kept out of service, and otherwise.
@@ -38,6 +42,8 @@ const STEADY_FOR: Duration = Duration::from_secs(10);
 #[derive(Debug, Clone)]
 pub struct Run {
     pub policy: String,
+    /// When the first of its nodes became due.
+    pub due_since: Timestamp,
     /// By node: its inventory and its request when the run was asked for.
     pub nodes: BTreeMap<String, (String, Option<String>)>,
 }
@@ -84,6 +90,12 @@ pub fn advance<'a>(seen: &Seen<'a, '_>, now: Timestamp) -> Next<'a> {
             ),
         }
     }
+    next.benchmarks.sort_by_key(|(_, run)| run.due_since);
+    let mut under_test: usize = seen.runs.iter().map(|run| run.nodes.len()).sum();
+    next.benchmarks.retain(|(_, run)| {
+        under_test += run.nodes.len();
+        under_test <= NODES_AT_ONCE
+    });
     next
 }
 
@@ -159,15 +171,18 @@ impl<'a> Next<'a> {
             };
             let request = node.annotations().get(QUALIFY_ANNOTATION).cloned();
             match due_at(node, &inventory, request.as_ref(), &calendar) {
-                Some(at) if at <= now => due.push((*node, (inventory, request))),
+                Some(at) if at <= now => due.push((at, *node, (inventory, request))),
                 at => self.wake_at = self.wake_at.into_iter().chain(at).min(),
             }
         }
+        // By name, a fleet that is due faster than it can be tested would never reach its last nodes.
+        due.sort_by_key(|(at, ..)| *at);
         due.truncate(NODES_IN_A_RUN);
-        if !due.is_empty() && runs().count() < RUNS_AT_ONCE {
-            let benchmark = benchmark(policy, rules, &due.iter().map(|(node, _)| *node).collect::<Vec<_>>());
-            let nodes = due.into_iter().map(|(node, state)| (node.name_any(), state)).collect();
-            self.benchmarks.push((benchmark, Run { policy: policy.name_any(), nodes }));
+        if let Some(&(due_since, ..)) = due.first().filter(|_| runs().count() < RUNS_AT_ONCE) {
+            let benchmark =
+                benchmark(policy, rules, &due.iter().map(|(_, node, _)| *node).collect::<Vec<_>>());
+            let nodes = due.into_iter().map(|(_, node, state)| (node.name_any(), state)).collect();
+            self.benchmarks.push((benchmark, Run { policy: policy.name_any(), due_since, nodes }));
         }
     }
 }
@@ -218,8 +233,9 @@ fn benchmark(policy: &RailPolicy, rules: &Qualification, nodes: &[&RailNode]) ->
         node_names: nodes.iter().map(|node| node.name_any()).collect(),
         ..rules.template.0.clone()
     };
+    spec.node_names.sort();
     spec.partners.get_or_insert_with(|| policy.spec.node_selector.clone());
-    spec.expire_after.get_or_insert(Span(KEPT_FOR));
+    spec.expire_after = Some(Span(spec.expire_after.map_or(KEPT_FOR, |span| span.0.max(KEPT_AT_LEAST))));
     let mut faults = nodes.iter().filter_map(|node| standing(node)).flat_map(|standing| &standing.faults);
     if faults.any(|fault| fault.cause == Some(Cause::Unstable)) {
         let first = spec.tests.first().cloned().unwrap_or_default();

@@ -121,6 +121,41 @@ fn a_node_that_has_passed_is_left_alone_until_its_rails_change_or_it_is_asked_fo
 }
 
 #[test]
+fn the_nodes_that_have_waited_longest_go_first() {
+    let mut cluster = Cluster::new(json!({"qualification": {"schedule": "* * * * *"}}), 2 * NODES_IN_A_RUN);
+    cluster.run(&[]);
+    cluster.run(&[]);
+    assert!(cluster.nodes.iter().all(|node| standing(node).is_some()));
+}
+
+#[test]
+fn all_policies_together_test_only_so_many_nodes() {
+    let cluster = Cluster::new(json!({"qualification": {}}), 2);
+    let starts_beside = |count: usize| {
+        let nodes = (0..count).map(|number| (format!("other-{number}"), Default::default())).collect();
+        let other = Run { policy: "other".into(), due_since: cluster.now, nodes };
+        let policies = vec![Arc::new(DeserializeGuard(Ok(cluster.policy.clone())))];
+        let (nodes, outcomes) = (cluster.nodes.iter().collect(), &BTreeMap::new());
+        advance(&Seen { policies, nodes, runs: vec![&other], outcomes }, cluster.now).benchmarks.len()
+    };
+    assert_eq!([starts_beside(NODES_AT_ONCE - 2), starts_beside(NODES_AT_ONCE - 1)], [1, 0]);
+}
+
+#[test]
+fn a_run_does_not_expire_before_its_verdict_is_acted_on() {
+    let mut cluster = Cluster::new(json!({"qualification": {"template": {"expireAfter": "30s"}}}), 1);
+    assert_eq!(cluster.pass(&BTreeMap::new()).unwrap().0.spec.expire_after, Some(Span(KEPT_AT_LEAST)));
+}
+
+#[test]
+fn a_template_that_chooses_nodes_is_refused() {
+    for template in [json!({"nodeNames": ["n0"]}), json!({"nodeSelector": {"matchLabels": {"rack": "1"}}})] {
+        let cluster = Cluster::new(json!({"qualification": {"template": template}}), 1);
+        assert!(cluster.policy.spec.check().unwrap_err().contains("the policy's own nodeSelector"));
+    }
+}
+
+#[test]
 fn a_node_that_is_busy_at_its_scheduled_time_waits_for_the_next() {
     let mut cluster = Cluster::new(json!({"qualification": {"schedule": "0 3 * * *"}}), 1);
     cluster.run(&[]);
