@@ -1,5 +1,6 @@
 # New nodes offer nothing until they pass, every idle domain is tested each Sunday, and a rail that is at
-# fault is taken out of service until it passes again.
+# fault is taken out of service until it passes again. With no nodeSelector, it gives every node that no other
+# policy governs the default pools. To qualify nodes that have a policy, add `qualification` to that.
 apiVersion: railkeeper.dev/v1alpha1
 kind: RailPolicy
 metadata:

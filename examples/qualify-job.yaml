@@ -1,5 +1,5 @@
 # Qualifies the nodes of one pool from inside the cluster. The Job fails unless they pass, and its log is the report:
-#   kubectl wait job/qualify --for=condition=Complete --timeout=15m; kubectl logs job/qualify
+#   kubectl logs --follow job/qualify --pod-running-timeout=5m
 apiVersion: batch/v1
 kind: Job
 metadata: {name: qualify, namespace: default}

@@ -1415,7 +1415,7 @@ spec:
                             maxProperties: 32
                             type: object
                           tolerations:
-                            description: The keys of taints to tolerate, beside those that the chart's workers do.
+                            description: Taints to tolerate, beside those that the chart's workers do.
                             items:
                               description: As in a pod.
                               properties:

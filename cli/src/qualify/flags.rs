@@ -79,7 +79,7 @@ pub struct Flags {
     /// The most pairs of nodes that run at the same time [default: all]
     #[arg(long, value_name = "PAIRS", help_heading = "The run")]
     concurrency: Option<u32>,
-    /// How long to wait for the workers to start [default: 120]
+    /// How long to wait for the next worker to start [default: 120]
     #[arg(long, value_name = "SECONDS", help_heading = "The run")]
     gather_seconds: Option<u32>,
     /// How long the RailBenchmark and its results stay after the verdict

@@ -10,6 +10,10 @@ The resources of `railkeeper.dev/v1alpha1`, all cluster-scoped. `kubectl explain
 
 pub fn page(definitions: &[Value]) -> String {
     let mut page = Page { text: OPENING.to_owned(), tables: Vec::new() };
+    // A shared type is described where it first appears, which should be where users write it.
+    let mut definitions = Vec::from_iter(definitions);
+    let order = ["RailBenchmark", "RailPolicy", "RailNode"];
+    definitions.sort_by_key(|it| order.iter().position(|kind| it["spec"]["names"]["kind"] == *kind));
     for definition in definitions {
         let kind = definition["spec"]["names"]["kind"].as_str().unwrap();
         let schema = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];

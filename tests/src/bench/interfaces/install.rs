@@ -41,7 +41,10 @@ pub fn qualify() -> Vec<Row> {
     let status = benchmark::wait("qualify");
     let seconds = start.elapsed().as_secs_f64();
     assert!(status["verdict"] != "Inconclusive", "{status:#}");
+    let start = Instant::now();
+    lab::run("railkeeper qualify");
     let rows = vec![
+        reported("qualify, the lab".to_owned(), "s", start.elapsed().as_secs_f64()),
         reported("apply a qualification until its verdict, the lab".to_owned(), "s", seconds),
         command("report, the lab", "report qualify"),
     ];

@@ -59,6 +59,7 @@ fn in_the_lab() -> Vec<Row> {
     cluster::reset();
     vec![
         command("--help", "--help"),
+        command("completions", "completions bash"),
         command("nodes, the lab", "nodes"),
         command("topo --node, the lab", &format!("topo --node {}", NODES[0])),
         command("top, the lab, with its second of watching", "top"),

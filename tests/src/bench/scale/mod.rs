@@ -77,6 +77,12 @@ impl Fleet {
         self.plane.run(&format!("echo '{}' | kubectl apply -f -", cluster::resource(kind, "scale", spec)));
     }
 
+    fn time(&self, arguments: &str) -> f64 {
+        let start = Instant::now();
+        self.plane.run(&format!("\"$RAILKEEPER\" {arguments} >printed"));
+        start.elapsed().as_secs_f64()
+    }
+
     fn wait(&self, kind: &str, condition: &str) {
         let seconds = PATIENCE.as_secs();
         self.plane
@@ -114,6 +120,8 @@ fn policy(size: usize) -> Vec<Row> {
         reported(case("policy edit, API server's CPU for each node"), "ms", server_cpu * 1e3 / size as f64),
         under(case("at rest, writes other than the Lease's"), "writes", writes_since(written), 1.0),
         reported(case("at rest, operator's CPU"), "% of a core", busy),
+        reported(case("railkeeper nodes"), "s", fleet.time("nodes")),
+        reported(case("railkeeper clean-up"), "s", fleet.time("clean-up -n railkeeper")),
         under(case("operator's peak memory"), "MiB", plane.operator_peak_mebibytes(), MOST_MEBIBYTES),
     ]
 }
@@ -129,12 +137,11 @@ pub fn benchmark(name: &str, size: usize, tests: Value) -> Vec<Row> {
         plane.run("kubectl get railbenchmark/scale -o 'jsonpath={.status.verdict}: {.status.message}'");
     assert!(status.starts_with("Passed"), "{status}");
 
-    let start = Instant::now();
-    plane.run("\"$RAILKEEPER\" report scale >report");
     vec![
         reported(case("apply until the verdict"), "s", verdict),
         reported(case("operator's CPU"), "s", cpu),
-        reported(case("railkeeper report"), "s", start.elapsed().as_secs_f64()),
+        reported(case("railkeeper report"), "s", fleet.time("report scale")),
+        reported(case("railkeeper report, as HTML too"), "s", fleet.time("report scale --html report.html")),
         under(case("operator's peak memory"), "MiB", plane.operator_peak_mebibytes(), MOST_MEBIBYTES),
     ]
 }
