@@ -41,6 +41,9 @@ Host *
   KexAlgorithms curve25519-sha256
   BatchMode yes
   ConnectTimeout 30
+  # A node that has crashed and come back resets its old connections, but only when they next speak.
+  ServerAliveInterval 5
+  ServerAliveCountMax 120
   LogLevel ERROR
 CONFIG
 }
