@@ -82,13 +82,11 @@ impl<'a> Load<'a> {
     fn end_job(&mut self, job: &str) {
         self.checker.lock().unwrap().release(job);
         let status = cluster::get(&format!("pod/{job}"))["status"].take();
-        if status["reason"]
-            .as_str()
-            .is_some_and(|reason| reason.contains("Admission") || reason.starts_with("OutOf"))
-        {
-            self.refused.insert(job.to_owned());
-        } else if status["phase"] == "Failed" {
-            eprintln!("{job} has failed: {}", status["containerStatuses"][0]["state"]);
+        if status["phase"] == "Failed" {
+            let state = &status["containerStatuses"][0]["state"];
+            eprintln!("{job} has failed: {} {state}", status["reason"]);
+            // The kubelet gives a reason for the whole pod when it does not admit it.
+            self.refused.extend(status["reason"].is_string().then(|| job.to_owned()));
         }
         lab::run(&format!("kubectl delete pod {job} --wait=false"));
     }

@@ -27,7 +27,6 @@ const FAULTS_PER_RESULT: u64 = 10;
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 #[test]
-#[ignore = "for make soak"]
 fn a_few_faults_break_no_promise() {
     run(QUICK, 4);
 }
