@@ -48,7 +48,8 @@ operator:
   tolerations: []
   resources:
     requests: {cpu: 50m, memory: 64Mi}
-    limits: {memory: 1Gi}
+    # A benchmark takes 50 KiB for each worker, so one of 5,000 nodes with 8 domains each would need 2 GiB.
+    limits: {memory: 3Gi}
 
 worker:
   # GPU nodes are often tainted, and a suspect node is often cordoned.
