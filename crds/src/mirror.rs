@@ -43,7 +43,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + S
 
 impl<K: Kind> Mirror<K> {
     pub fn new(api: Api<K>, config: watcher::Config) -> Self {
-        Self::start(api, config, |_, _| false)
+        Self::start(api, config, never_the_same)
     }
 }
 
@@ -91,6 +91,11 @@ impl<T: Send + Sync + 'static> Mirror<T> {
     pub fn all(&self) -> Vec<Arc<T>> {
         self.0.borrow().by_name.values().cloned().collect()
     }
+}
+
+/// A whole object has a new version at each event, so there is no need to compare.
+fn never_the_same<T>(_: &T, _: &T) -> bool {
+    false
 }
 
 struct Objects<T> {
@@ -165,5 +170,7 @@ mod tests {
     fn only_a_change_to_what_is_kept_is_news() {
         let mut objects = Objects::new(Node::eq);
         assert_eq!(["1", "1", "2"].map(|rack| objects.put(node("a", rack))), [true, false, true]);
+        let mut whole = Objects::<Node>::new(never_the_same);
+        assert_eq!(["1", "1", "2"].map(|rack| whole.put(node("a", rack))), [true; 3]);
     }
 }

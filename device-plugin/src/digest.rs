@@ -1,13 +1,13 @@
 //! Watching a kind of object, and keeping only the little that the agent needs of each.
 
-use std::{collections::BTreeMap, convert::Infallible, fmt::Debug, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use futures::TryStreamExt;
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, ResourceExt,
     runtime::watcher::{self, Config, Event},
 };
-use serde::de::DeserializeOwned;
+use railkeeper_crds::mirror::Kind;
 use tokio::{sync::watch, time::sleep};
 
 /// By UID, or `None` while the API server is away.
@@ -22,7 +22,7 @@ pub async fn watch<K, T>(
     digest: watch::Sender<Digest<T>>,
 ) -> Infallible
 where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    K: Kind,
     T: Clone + PartialEq,
 {
     loop {

@@ -153,8 +153,7 @@ fn perftest_sends_what_the_telling_step_sent() {
         json["reproductions"][1]["commands"][1]["command"].as_str().unwrap().contains("--run_infinitely")
     );
 
-    let site = |node: &str, rail: &str| Site::new(node, rail);
-    let pairs = ["x:1", "y:2"].map(|rail| Pair { from: site("a", rail), to: site("b", rail) });
+    let pairs = ["x:1", "y:2"].map(|rail| Pair { from: Site::new("a", rail), to: Site::new("b", rail) });
     let flows = pairs.iter().flat_map(|pair| [(pair.clone(), 0.02), (pair.reversed(), 0.02)]);
     let slow = fleet::step(0, Grouping::All, Size(65536), flows.collect());
     let test = Test { direction: Direction::BothWays, traffic_class: Some(160), ..Test::default() };

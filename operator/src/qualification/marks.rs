@@ -102,7 +102,9 @@ impl Marks {
         let Some(mut node) = api.get_opt(name).await? else { return Ok(()) };
         let (now, parameters) = (Timestamp::now(), PatchParams::default());
         // Only the record says that a Node has marks to remove, so it comes first and goes last.
-        if let (None, [_, Some(status)]) = (&self.record, self.patches(&node, now)) {
+        if self.record.is_none()
+            && let [_, Some(status)] = self.patches(&node, now)
+        {
             node = api.patch_status(name, &parameters, &Patch::Strategic(status)).await?;
         }
         let [patch, status] = self.patches(&node, now);

@@ -229,7 +229,6 @@ fn due_at(
 
 fn benchmark(policy: &RailPolicy, rules: &Qualification, nodes: &[&RailNode]) -> RailBenchmark {
     let mut spec = RailBenchmarkSpec {
-        node_selector: Default::default(),
         node_names: nodes.iter().map(|node| node.name_any()).collect(),
         ..rules.template.0.clone()
     };
